@@ -1,0 +1,54 @@
+//! Labelled arrays of float64, in which NaN means missing.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ndarray::{ArrayViewD, Axis};
+
+use crate::{Error, Grid, Result, grid};
+
+/// Cloning shares the numbers, which always lie in row-major order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    grid: Arc<Grid>,
+    values: Arc<Vec<f64>>,
+    pub units: Option<Arc<str>>,
+}
+
+impl Array {
+    pub fn new(grid: impl Into<Arc<Grid>>, values: Vec<f64>, units: Option<Arc<str>>) -> Result<Self> {
+        let grid = grid.into();
+        if grid::volume(&grid.shape) != Some(values.len()) {
+            return Err(Error::invalid(format!("{} numbers do not fill the shape {:?}", values.len(), grid.shape)));
+        }
+        Ok(Self { grid, values: Arc::new(values), units })
+    }
+
+    /// Copies a view, in any memory order, that has the grid's shape.
+    pub fn from_view(grid: impl Into<Arc<Grid>>, view: ArrayViewD<'_, f64>, units: Option<Arc<str>>) -> Result<Self> {
+        let (values, _) = view.as_standard_layout().into_owned().into_raw_vec_and_offset();
+        Self::new(grid, values, units)
+    }
+
+    pub fn scalar(value: f64) -> Self {
+        Self { grid: Arc::default(), values: Arc::new(vec![value]), units: None }
+    }
+
+    pub fn grid(&self) -> &Arc<Grid> {
+        &self.grid
+    }
+
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    pub fn view(&self) -> ArrayViewD<'_, f64> {
+        ArrayViewD::from_shape(&self.grid.shape[..], &self.values).expect("checked on construction")
+    }
+
+    pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+        let mut grid = Grid::clone(&self.grid);
+        grid.narrow(axis, range.clone());
+        Self::from_view(grid, self.view().slice_axis(Axis(axis), range.into()), self.units.clone())
+    }
+}

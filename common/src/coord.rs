@@ -1,0 +1,204 @@
+//! Coordinates: the labels along an array's dimensions.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use ndarray::{ArrayViewD, Axis, Slice};
+use serde::{Deserialize, Serialize};
+
+use crate::calendar::Calendar;
+use crate::codec;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Labels {
+    Numbers(#[serde(with = "codec::floats")] Vec<f64>),
+    Texts(Vec<String>),
+    /// Row numbers, for a dimension along which pieces without coordinates were joined.
+    Positions(Range<usize>),
+}
+
+/// A coordinate variable: a dimension's own (named as it is), an auxiliary one, or a scalar.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coord {
+    pub name: String,
+    pub dims: Vec<String>,
+    pub shape: Vec<usize>,
+    /// In row-major order.
+    pub labels: Labels,
+    /// Set for times, whose labels are then seconds since 1970 in this calendar.
+    pub calendar: Option<Calendar>,
+    /// Text attributes to write back, such as `units` (for a time, as its file had them).
+    pub attrs: Vec<(String, String)>,
+}
+
+/// Grids match if they agree to this fraction of a cell.
+const CELL_FRACTION: f64 = 1e-3;
+
+impl Labels {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Numbers(numbers) => numbers.len(),
+            Self::Texts(texts) => texts.len(),
+            Self::Positions(range) => range.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn numbers(&self) -> Option<Cow<'_, [f64]>> {
+        match self {
+            Self::Numbers(numbers) => Some(Cow::Borrowed(numbers)),
+            Self::Positions(range) => Some(range.clone().map(|i| i as f64).collect()),
+            Self::Texts(_) => None,
+        }
+    }
+}
+
+impl Coord {
+    /// A dimension's own coordinate, with no attributes.
+    pub fn along(dim: &str, labels: Labels) -> Self {
+        Self {
+            name: dim.into(),
+            dims: vec![dim.into()],
+            shape: vec![labels.len()],
+            labels,
+            calendar: None,
+            attrs: Vec::new(),
+        }
+    }
+
+    pub fn is_own(&self) -> bool {
+        matches!(&self.dims[..], [dim] if *dim == self.name)
+    }
+
+    pub fn axis(&self, dim: &str) -> Option<usize> {
+        self.dims.iter().position(|name| name == dim)
+    }
+
+    pub fn attr(&self, name: &str) -> Option<&str> {
+        self.attrs.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn is_well_formed(&self) -> bool {
+        self.dims.len() == self.shape.len() && crate::grid::volume(&self.shape) == Some(self.labels.len())
+    }
+
+    /// One label as a person would write it.
+    pub fn label(&self, index: usize) -> String {
+        match (&self.labels, self.calendar) {
+            (Labels::Numbers(times), Some(calendar)) => calendar.format(times[index]),
+            (Labels::Numbers(numbers), None) => numbers[index].to_string(),
+            (Labels::Texts(texts), _) => texts[index].clone(),
+            (Labels::Positions(range), _) => (range.start + index).to_string(),
+        }
+    }
+
+    /// The first and last label, for messages.
+    pub fn extent(&self) -> String {
+        match self.labels.len() {
+            0 => "nothing".into(),
+            1 => self.label(0),
+            len => format!("{} to {} ({len} values)", self.label(0), self.label(len - 1)),
+        }
+    }
+
+    pub fn slice(&self, axis: usize, range: Range<usize>) -> Self {
+        if let Labels::Positions(all) = &self.labels {
+            let labels = Labels::Positions(all.start + range.start..all.start + range.end);
+            return self.relabelled(self.dims.clone(), vec![range.len()], labels);
+        }
+        let order: Vec<usize> = (0..self.dims.len()).collect();
+        self.rearranged(Some((axis, range.into())), &order)
+    }
+
+    pub fn reversed(&self, axis: usize) -> Self {
+        let order: Vec<usize> = (0..self.dims.len()).collect();
+        self.rearranged(Some((axis, Slice::new(0, None, -1))), &order)
+    }
+
+    /// With its dimensions in the order that they have in `dims`.
+    pub fn transposed(&self, dims: &[String]) -> Self {
+        let mut order: Vec<usize> = (0..self.dims.len()).collect();
+        order.sort_by_key(|&axis| dims.iter().position(|dim| *dim == self.dims[axis]));
+        self.rearranged(None, &order)
+    }
+
+    fn rearranged(&self, slice: Option<(usize, Slice)>, order: &[usize]) -> Self {
+        fn pick<T: Clone>(
+            items: &[T],
+            shape: &[usize],
+            slice: Option<(usize, Slice)>,
+            order: &[usize],
+        ) -> (Vec<usize>, Vec<T>) {
+            let mut view = ArrayViewD::from_shape(shape, items).expect("a coordinate fills its shape");
+            if let Some((axis, slice)) = slice {
+                view.slice_axis_inplace(Axis(axis), slice);
+            }
+            let view = view.permuted_axes(order);
+            (view.shape().to_vec(), view.as_slice().map_or_else(|| view.iter().cloned().collect(), <[T]>::to_vec))
+        }
+        let (shape, labels) = match &self.labels {
+            Labels::Texts(texts) => {
+                let (shape, texts) = pick(texts, &self.shape, slice, order);
+                (shape, Labels::Texts(texts))
+            }
+            numeric => {
+                let (shape, numbers) = pick(&numeric.numbers().unwrap_or_default(), &self.shape, slice, order);
+                (shape, Labels::Numbers(numbers))
+            }
+        };
+        self.relabelled(order.iter().map(|&axis| self.dims[axis].clone()).collect(), shape, labels)
+    }
+
+    /// The same name, calendar and attributes on other labels.
+    pub fn relabelled(&self, dims: Vec<String>, shape: Vec<usize>, labels: Labels) -> Self {
+        Self { name: self.name.clone(), dims, shape, labels, calendar: self.calendar, attrs: self.attrs.clone() }
+    }
+
+    /// Whether both label the same points in the same order, to a thousandth of a cell.
+    pub fn matches(&self, other: &Self) -> bool {
+        if std::ptr::eq(self, other) {
+            return true;
+        }
+        if self.dims != other.dims || self.shape != other.shape || self.calendar != other.calendar {
+            return false;
+        }
+        if self.labels == other.labels {
+            return true;
+        }
+        let (Some(ours), Some(theirs)) = (self.labels.numbers(), other.labels.numbers()) else {
+            return false;
+        };
+        (0..ours.len()).all(|i| same_label(ours[i], theirs[i], self.slack(i)))
+    }
+
+    /// How far another file's label may lie from this one and still mean the same point.
+    pub fn slack(&self, index: usize) -> f64 {
+        let Labels::Numbers(numbers) = &self.labels else { return 0.0 };
+        let mut stride = 1;
+        let mut cell: f64 = 0.0;
+        for &len in self.shape.iter().rev() {
+            let at = index / stride % len;
+            let neighbours = [(at > 0).then(|| index - stride), (at + 1 < len).then(|| index + stride)];
+            let gaps = neighbours.into_iter().flatten().map(|other| (numbers[other] - numbers[index]).abs());
+            cell = cell.max(gaps.reduce(f64::min).unwrap_or(0.0));
+            stride *= len;
+        }
+        // A lone time has no cell, but "days since" in float64 is only good to some microseconds.
+        let clock_seconds = if self.calendar.is_some() && cell == 0.0 { 1e-3 } else { 0.0 };
+        CELL_FRACTION * cell + clock_seconds
+    }
+}
+
+/// Whether two labels mean the same point: within `slack`, or one is the other in float32.
+pub fn same_label(a: f64, b: f64, slack: f64) -> bool {
+    // Large whole numbers are identifiers or dates, where neighbours share a float32.
+    let rounded = |fine: f64, coarse: f64| fine.abs() < 1e6 && f64::from(fine as f32) == coarse;
+    let noise = a.fract() != 0.0 || b.fract() != 0.0;
+    a == b
+        || (a - b).abs() <= slack
+        || (noise && ((a - b).abs() <= 1e-13 * a.abs().max(1.0) || rounded(a, b) || rounded(b, a)))
+        || (a.is_nan() && b.is_nan())
+}

@@ -1,0 +1,107 @@
+//! An array's dimensions and coordinates, without its numbers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Coord, Error, Result, text};
+
+/// The most numbers that one array in memory may have: 16 GiB of float64.
+pub const ARRAY_VALUES_MAX: usize = 1 << 31;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grid {
+    pub dims: Vec<String>,
+    pub shape: Vec<usize>,
+    pub coords: Vec<Arc<Coord>>,
+}
+
+/// The number of cells in a shape, unless that overflows.
+pub fn volume(shape: &[usize]) -> Option<usize> {
+    shape.iter().try_fold(1usize, |product, &len| product.checked_mul(len))
+}
+
+/// The number of cells in an array that is about to be allocated.
+pub fn allocatable(shape: &[usize]) -> Result<usize> {
+    volume(shape).filter(|&cells| cells <= ARRAY_VALUES_MAX).ok_or_else(|| {
+        Error::invalid(format!("an array of shape {shape:?} is over the limit of {ARRAY_VALUES_MAX} numbers"))
+            .remedy("reduce each piece first, and check that the operands share their dimension names")
+    })
+}
+
+impl Grid {
+    pub fn axis(&self, dim: &str) -> Option<usize> {
+        self.dims.iter().position(|name| name == dim)
+    }
+
+    pub fn require_axis(&self, dim: &str) -> Result<usize> {
+        self.axis(dim).ok_or_else(|| {
+            Error::invalid(format!("there is no dimension `{dim}`")).remedy(text::choose_from(
+                dim,
+                "dimensions",
+                &self.dims,
+            ))
+        })
+    }
+
+    pub fn coord(&self, name: &str) -> Option<&Arc<Coord>> {
+        self.coords.iter().find(|coord| coord.name == name)
+    }
+
+    /// The coordinate that is named as the dimension and lies along it.
+    pub fn own_coord(&self, dim: &str) -> Option<&Arc<Coord>> {
+        self.coord(dim).filter(|coord| coord.is_own())
+    }
+
+    /// Without some axes, and without the coordinates that lie along them.
+    pub fn without(&self, axes: &[usize]) -> Self {
+        let kept = || (0..self.dims.len()).filter(|axis| !axes.contains(axis));
+        let survives = |coord: &&Arc<Coord>| axes.iter().all(|&axis| coord.axis(&self.dims[axis]).is_none());
+        Self {
+            dims: kept().map(|axis| self.dims[axis].clone()).collect(),
+            shape: kept().map(|axis| self.shape[axis]).collect(),
+            coords: self.coords.iter().filter(survives).cloned().collect(),
+        }
+    }
+
+    /// Narrows one axis. Coordinates that are not affected stay shared.
+    pub fn narrow(&mut self, axis: usize, range: Range<usize>) {
+        if range.len() == self.shape[axis] {
+            return;
+        }
+        self.shape[axis] = range.len();
+        for coord in &mut self.coords {
+            if let Some(along) = coord.axis(&self.dims[axis]) {
+                *coord = Arc::new(coord.slice(along, range.clone()));
+            }
+        }
+    }
+
+    pub fn reverse(&mut self, axis: usize) {
+        for coord in &mut self.coords {
+            if let Some(along) = coord.axis(&self.dims[axis]) {
+                *coord = Arc::new(coord.reversed(along));
+            }
+        }
+    }
+
+    /// For grids from files or peers: the other methods rely on what this checks.
+    pub fn check(&self) -> Result<()> {
+        let fits = |coord: &Arc<Coord>| {
+            let len_of = |dim: &String| self.axis(dim).map(|axis| self.shape[axis]);
+            coord.is_well_formed() && coord.dims.iter().zip(&coord.shape).all(|(dim, &len)| len_of(dim) == Some(len))
+        };
+        let distinct = self.dims.iter().enumerate().all(|(axis, dim)| self.axis(dim) == Some(axis));
+        if distinct && self.dims.len() == self.shape.len() && self.coords.iter().all(fits) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the dimensions {:?} repeat, or do not fit their coordinates", self.dims)))
+    }
+
+    /// `time: 12, lat: 96`
+    pub fn describe(&self) -> String {
+        let sizes: Vec<String> = self.dims.iter().zip(&self.shape).map(|(dim, len)| format!("{dim}: {len}")).collect();
+        sizes.join(", ")
+    }
+}

@@ -1,0 +1,32 @@
+//! The vocabulary that Dunlin's roles share: values, programs, plans, messages, and the traits
+//! through which the roles meet. Nothing here touches a socket, a file or a clock.
+
+pub mod access;
+pub mod api;
+pub mod array;
+pub mod calendar;
+pub mod codec;
+pub mod coord;
+pub mod error;
+pub mod grid;
+pub mod ids;
+pub mod message;
+pub mod packed;
+pub mod pieces;
+pub mod plan;
+pub mod program;
+pub mod services;
+pub mod set;
+pub mod shelf;
+pub mod text;
+pub mod transport;
+pub mod units;
+pub mod value;
+
+pub use array::Array;
+pub use coord::{Coord, Labels};
+pub use error::{Error, Kind, Result};
+pub use grid::Grid;
+pub use ids::{DatasetId, Digest, RunId, ServerId};
+pub use set::Set;
+pub use value::{Record, Value};

@@ -1,0 +1,83 @@
+//! What a store says about its pieces, and how a processor reads them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::User;
+use crate::{Coord, DatasetId, Digest, Result, Set};
+
+/// One server's part of a data set, as its files' headers describe it: never their contents.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    /// The dimensions given with `--along`.
+    pub along: Vec<String>,
+    /// The dimensions named by `{label}` in the glob.
+    pub label_dims: Vec<String>,
+    /// Each piece is the set of its variable's values, not an array.
+    pub as_set: bool,
+    /// The distinct forms and coordinates, which pieces refer to by number.
+    pub forms: Vec<Form>,
+    pub coords: Vec<Arc<Coord>>,
+    pub pieces: Vec<Piece>,
+}
+
+/// What usually is the same for all the pieces.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Form {
+    /// Empty for formats that do not name their array.
+    pub variable: String,
+    /// In the file's own order.
+    pub dims: Vec<String>,
+    pub units: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    /// The path below the glob's last fixed folder, so that a server's layout stays private.
+    pub file: String,
+    pub file_bytes: u64,
+    pub form: usize,
+    pub shape: Vec<usize>,
+    /// Its dimensions' own coordinates, and the auxiliary and scalar ones that its variable names.
+    pub coords: Vec<usize>,
+    /// One for each of `label_dims`.
+    pub labels: Vec<String>,
+}
+
+/// The store, as the processor on the same server sees it.
+pub trait PieceSource: Send + Sync {
+    /// The part that was listed under `digest`, if it is still published and `user` may read it.
+    fn part(&self, dataset: &DatasetId, digest: Digest, user: &User) -> Result<Arc<dyn Part>>;
+}
+
+/// Pieces are numbered as in the listing. Errors name the file.
+pub trait Part: Send + Sync {
+    fn pieces(&self) -> usize;
+
+    /// As `Piece::file`.
+    fn file(&self, piece: usize) -> &str;
+
+    /// Fails if the file is not as it was when it was indexed.
+    fn open(&self, piece: usize) -> Result<Box<dyn PieceReader + '_>>;
+
+    fn read_set(&self, piece: usize) -> Result<Set>;
+}
+
+/// An open piece: blocks that tile it exactly once, in the file's own order of dimensions.
+/// Several threads may read blocks at once.
+pub trait PieceReader: Send + Sync {
+    fn shape(&self) -> &[usize];
+
+    fn blocks(&self) -> usize;
+
+    /// The block's range along each dimension.
+    fn region(&self, block: usize) -> Vec<Range<usize>>;
+
+    /// Fills `values`, which has the region's size, in row-major order: masked (NaN) and unpacked.
+    fn read(&self, block: usize, values: &mut [f64]) -> Result<()>;
+
+    /// Fails if the file changed while it was being read. Called after the last block.
+    fn finish(&self) -> Result<()>;
+}

@@ -1,0 +1,139 @@
+//! How roles reach one another, without knowing whether there is a network in between.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::access::User;
+use crate::{Error, Kind, Result, ServerId, codec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Coordinator,
+    Store,
+    Processor,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Coordinator, Self::Store, Self::Processor];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Role {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let role = Self::ALL.into_iter().find(|role| role.to_string() == text.trim());
+        role.ok_or_else(|| Error::invalid("the roles are coordinator, store and processor"))
+    }
+}
+
+/// A server of the federation, as this one sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: ServerId,
+    pub name: String,
+    pub site: ServerId,
+    pub site_name: String,
+    /// `http://HOST:PORT`
+    pub url: String,
+    pub roles: Vec<Role>,
+    /// Rises whenever the server restarts or changes its record.
+    pub stamp: u64,
+    /// True until contact with it is known to have failed.
+    pub alive: bool,
+}
+
+impl Member {
+    pub fn plays(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub fn user(&self, name: &str) -> User {
+        User { name: name.into(), site: self.site }
+    }
+}
+
+pub trait Transport: Send + Sync {
+    fn me(&self) -> Member;
+
+    /// Every member, this server included, in order of name and then key.
+    fn members(&self) -> Vec<Member>;
+
+    fn member(&self, id: ServerId) -> Option<Member> {
+        self.members().into_iter().find(|member| member.id == id)
+    }
+
+    /// Hands `request` to that member's `Handler`, which may be this server's own.
+    ///
+    /// It waits for as long as the member is alive, and fails with `Kind::Unreachable` otherwise.
+    /// The request may have been handled all the same, so every request is safe to repeat.
+    fn call(&self, to: ServerId, request: Vec<u8>) -> BoxFuture<'_, Result<Vec<u8>>>;
+}
+
+pub trait Handler: Send + Sync {
+    /// Answers an authenticated member. The future is run to its end, whatever the caller does.
+    fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>>;
+}
+
+/// One of the enums in `message`.
+pub trait Request: Serialize + DeserializeOwned {
+    const ROLE: Role;
+}
+
+impl dyn Transport + '_ {
+    /// Sends a request and decodes the reply. An error names the site that it is about.
+    pub async fn ask<Q: Request, R: DeserializeOwned>(&self, to: ServerId, request: &Q) -> Result<R> {
+        let reply = self.call(to, codec::encode(&(Q::ROLE, request))).await;
+        reply.and_then(|bytes| codec::decode::<Result<R>>(&bytes)?).map_err(|error| match self.member(to) {
+            Some(member) if error.kind() == Kind::Unreachable => error
+                .at_site(member.site_name)
+                .remedy(format!("check that `dunlin serve` is running at {}, then try again", member.url)),
+            Some(member) => error.at_site(member.site_name),
+            None => error,
+        })
+    }
+}
+
+/// Decodes what `ask` sent.
+pub fn open<Q: Request>(request: &[u8]) -> Result<Q> {
+    codec::decode::<(Role, Q)>(request).map(|(_, request)| request)
+}
+
+/// Encodes what `ask` expects.
+pub fn reply<R: Serialize>(answer: Result<R>) -> Vec<u8> {
+    codec::encode(&answer)
+}
+
+/// The reply to a request that failed, whatever type was expected.
+pub fn refusal(error: Error) -> Vec<u8> {
+    reply::<()>(Err(error))
+}
+
+/// Passes each request to the role that it is for.
+#[derive(Default)]
+pub struct Router(pub Vec<(Role, Arc<dyn Handler>)>);
+
+impl Handler for Router {
+    fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>> {
+        let wanted = codec::decode::<Role>(request.get(..1).unwrap_or_default());
+        let handler = wanted.and_then(|wanted| {
+            let found = self.0.iter().find(|(role, _)| *role == wanted);
+            found.ok_or_else(|| Error::invalid(format!("this server is not a {wanted}")))
+        });
+        match handler {
+            Ok((_, handler)) => handler.clone().handle(from, request),
+            Err(error) => Box::pin(std::future::ready(refusal(error))),
+        }
+    }
+}
