@@ -1,0 +1,43 @@
+//! The standard workflows, built into the binary.
+
+use std::sync::LazyLock;
+
+use crate::syntax::File;
+use crate::{Source, parser};
+
+/// The namespace through which workflows call them.
+pub const NAMESPACE: &str = "std";
+
+const TEXTS: [(&str, &str); 6] = [
+    ("mean", include_str!("../standard/mean.flow")),
+    ("std", include_str!("../standard/std.flow")),
+    ("sum", include_str!("../standard/sum.flow")),
+    ("min", include_str!("../standard/min.flow")),
+    ("max", include_str!("../standard/max.flow")),
+    ("count", include_str!("../standard/count.flow")),
+];
+
+/// The standard workflow that is named like `mean` or `std.mean`.
+pub fn standard(name: &str) -> Option<Source> {
+    let name = name.strip_prefix("std.").unwrap_or(name);
+    TEXTS.iter().find(|(known, _)| *known == name).map(source)
+}
+
+pub fn standards() -> Vec<Source> {
+    TEXTS.iter().map(source).collect()
+}
+
+/// The folder tells it apart, in messages, from a user's own `mean.flow`.
+fn source((name, text): &(&str, &str)) -> Source {
+    Source { name: format!("{NAMESPACE}/{name}.flow"), text: (*text).into() }
+}
+
+pub fn names() -> [&'static str; TEXTS.len()] {
+    TEXTS.map(|(name, _)| name)
+}
+
+pub fn parsed(name: &str) -> Option<&'static File> {
+    static FILES: LazyLock<Vec<File>> =
+        LazyLock::new(|| standards().iter().map(|source| parser::parse(source).0).collect());
+    names().iter().position(|known| *known == name).map(|index| &FILES[index])
+}
