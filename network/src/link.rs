@@ -1,0 +1,152 @@
+//! Calls in both directions over one connection between two members, and the pings that watch it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use dunlin_common::Result;
+use futures::AsyncReadExt;
+use futures::future::BoxFuture;
+use libp2p::Stream;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+use crate::lane::{self, Kind, Outgoing};
+use crate::swarm::{Connection, connection_lost};
+
+/// Each end pings unasked, so that hearing from it never depends on what is queued towards it.
+const PING_SECONDS: u64 = 3;
+/// A link on which no byte arrives for this long is closed.
+const SILENT_SECONDS_MAX: u64 = 10;
+
+/// Answers a request. The future does all the work, so that the link can read on.
+pub type Answerer = Arc<dyn Fn(Kind, Vec<u8>) -> BoxFuture<'static, Vec<u8>> + Send + Sync>;
+
+pub struct Link {
+    /// Which life of the other server it leads to.
+    pub boot: u64,
+    pub since: Instant,
+    small: mpsc::UnboundedSender<Outgoing>,
+    large: mpsc::UnboundedSender<Outgoing>,
+    next_number: AtomicU64,
+    waiting: Mutex<HashMap<u64, oneshot::Sender<Vec<u8>>>>,
+    heard: AtomicBool,
+    closed: watch::Sender<bool>,
+}
+
+impl Link {
+    pub fn start(connection: Connection, streams: [Stream; 2], boot: u64, answerer: Answerer) -> Arc<Self> {
+        let (small, small_queue) = mpsc::unbounded_channel();
+        let (large, large_queue) = mpsc::unbounded_channel();
+        let link = Arc::new(Self {
+            boot,
+            since: Instant::now(),
+            small,
+            large,
+            next_number: AtomicU64::default(),
+            waiting: Mutex::default(),
+            heard: AtomicBool::default(),
+            closed: watch::Sender::default(),
+        });
+        let mut lanes = JoinSet::new();
+        for (stream, queue) in streams.into_iter().zip([small_queue, large_queue]) {
+            let (reader, writer) = stream.split();
+            let (link, answerer) = (link.clone(), answerer.clone());
+            lanes.spawn(lane::write(writer, queue));
+            lanes.spawn(async move {
+                lane::read(reader, &link.heard, |kind, number, body| link.receive(kind, number, body, &answerer)).await
+            });
+        }
+        let watched = link.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = lanes.join_next() => {}
+                () = watched.ping_until_silent() => {}
+                () = watched.closed() => {}
+            }
+            watched.close();
+            drop(connection);
+        });
+        link
+    }
+
+    /// Fails only if the link closes.
+    pub async fn call(&self, kind: Kind, request: Arc<Vec<u8>>) -> Result<Vec<u8>> {
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let (sender, reply) = oneshot::channel();
+        self.waiting.lock().insert(number, sender);
+        let _forget = Forget { link: self, number };
+        // Checked after the entry is made: either `close` removes it, or this sees the closing.
+        if !self.is_open() {
+            return Err(connection_lost());
+        }
+        self.send(kind, number, request);
+        reply.await.map_err(|_| connection_lost())
+    }
+
+    pub fn is_open(&self) -> bool {
+        !*self.closed.borrow()
+    }
+
+    pub fn close(&self) {
+        self.closed.send_replace(true);
+        self.waiting.lock().clear();
+    }
+
+    pub async fn closed(&self) {
+        let _ = self.closed.subscribe().wait_for(|closed| *closed).await;
+    }
+
+    fn send(&self, kind: Kind, number: u64, body: Arc<Vec<u8>>) {
+        let lane = if body.len() <= lane::CHUNK_BYTES { &self.small } else { &self.large };
+        // A lane that has ended closes the link, which is how callers hear of it.
+        let _ = lane.send(Outgoing { kind, number, body });
+    }
+
+    fn receive(self: &Arc<Self>, kind: Kind, number: u64, body: Vec<u8>, answerer: &Answerer) {
+        match kind {
+            Kind::Call | Kind::Gossip => {
+                let (link, answer) = (self.clone(), answerer(kind, body));
+                tokio::spawn(async move { link.send(Kind::Reply, number, Arc::new(answer.await)) });
+            }
+            Kind::Reply => {
+                let caller = self.waiting.lock().remove(&number);
+                if let Some(caller) = caller {
+                    let _ = caller.send(body);
+                }
+            }
+            Kind::Ping => {}
+        }
+    }
+
+    /// Counts its own waking seconds, not the clock's, so a server that was itself stopped does not
+    /// blame the other for the silence.
+    async fn ping_until_silent(&self) {
+        let mut last_heard = 0;
+        for second in 1.. {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.heard.swap(false, Ordering::Relaxed) {
+                last_heard = second;
+            } else if second - last_heard >= SILENT_SECONDS_MAX {
+                return;
+            }
+            if second % PING_SECONDS == 0 {
+                self.send(Kind::Ping, 0, Arc::default());
+            }
+        }
+    }
+}
+
+/// Removes a call's entry when its future is dropped.
+struct Forget<'a> {
+    link: &'a Link,
+    number: u64,
+}
+
+impl Drop for Forget<'_> {
+    fn drop(&mut self) {
+        self.link.waiting.lock().remove(&self.number);
+    }
+}
