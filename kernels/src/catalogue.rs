@@ -1,0 +1,123 @@
+//! Every function: its description beside the code that computes it.
+
+use dunlin_common::program::Type;
+use dunlin_common::services::{Access, Argument, CORE, Function};
+
+use crate::{Body, Kernel, Reduction, Run};
+use crate::{arithmetic, dot, inspect, logic, moments, random, sets};
+
+/// A name, a type, and whether it may be left out.
+type Read = (&'static str, Type, bool);
+
+const X: Read = ("x", Type::Array, false);
+const DIM: Read = ("dim", Type::Dims, true);
+const DDOF: Read = ("ddof", Type::Number, true);
+const ANY: Read = ("x", Type::Any, false);
+const ARRAYS: [Read; 2] = pair(Type::Array);
+const SETS: [Read; 2] = pair(Type::Set);
+const MOMENTS: [&str; 3] = ["n", "mean", "m2"];
+
+const fn pair(kind: Type) -> [Read; 2] {
+    [("a", kind, false), ("b", kind, false)]
+}
+
+pub fn kernels() -> Vec<Kernel> {
+    let choice = [("condition", Type::Array, false), ARRAYS[0], ARRAYS[1]];
+    let seeded = [("like", Type::Array, false), ("seed", Type::Int, true)];
+    let factors = [X, ("y", Type::Array, false), DIM];
+    vec![
+        function("add", &ARRAYS, arithmetic::add, "a + b").commutative(),
+        function("subtract", &ARRAYS, arithmetic::subtract, "a - b"),
+        function("multiply", &ARRAYS, arithmetic::multiply, "a * b").commutative(),
+        function("divide", &ARRAYS, arithmetic::divide, "a / b, never rounded to a whole number"),
+        function("remainder", &ARRAYS, arithmetic::remainder, "a % b, with the sign of b"),
+        function("power", &ARRAYS, arithmetic::power, "a ^ b"),
+        function("minimum", &ARRAYS, arithmetic::minimum, "The lesser of a and b, skipping a missing side")
+            .commutative(),
+        function("maximum", &ARRAYS, arithmetic::maximum, "The greater of a and b, skipping a missing side")
+            .commutative(),
+        function("negate", &[X], arithmetic::negate, "-x"),
+        function("abs", &[X], arithmetic::abs, "The absolute value"),
+        function("sqrt", &[X], arithmetic::sqrt, "The square root"),
+        function("exp", &[X], arithmetic::exp, "e to the power x"),
+        function("log", &[X], arithmetic::log, "The natural logarithm"),
+        function("less", &ARRAYS, logic::less, "a < b"),
+        function("less_equal", &ARRAYS, logic::less_equal, "a <= b"),
+        function("greater", &ARRAYS, logic::greater, "a > b"),
+        function("greater_equal", &ARRAYS, logic::greater_equal, "a >= b"),
+        function("equal", &pair(Type::Any), logic::equal, "a == b, for numbers, arrays, two texts or two sets"),
+        function("not_equal", &pair(Type::Any), logic::not_equal, "a != b, for numbers, arrays, two texts or two sets"),
+        function("and", &ARRAYS, logic::and, "False if either is false, else missing if either is missing")
+            .commutative(),
+        function("or", &ARRAYS, logic::or, "True if either is true, else missing if either is missing").commutative(),
+        function("not", &[X], logic::not, "True where x is false, and missing where it is missing"),
+        function("missing", &[X], logic::missing, "True where x is missing"),
+        function("where", &choice, logic::choose, "a where the condition is true, and b where it is false"),
+        reduction("sum", &[X, DIM], Reduction::Sum, "The sum over dim, or 0 where there are no values"),
+        reduction("count", &[X, DIM], Reduction::Count, "How many values along dim are not missing"),
+        reduction("mean", &[X, DIM], Reduction::Mean, "The mean over dim"),
+        reduction("min", &[X, DIM], Reduction::Min, "The least value over dim"),
+        reduction("max", &[X, DIM], Reduction::Max, "The greatest value over dim"),
+        reduction("std", &[X, DIM, DDOF], Reduction::Std, "The standard deviation over dim, dividing by n - ddof"),
+        reduction("moments", &[X, DIM], Reduction::Moments, "The count, mean and sum of squared deviations over dim")
+            .writing(&MOMENTS, Type::Array),
+        function("merge_moments", &pair(Type::Record), moments::merge, "The moments of two samples taken together")
+            .writing(&MOMENTS, Type::Array)
+            .commutative(),
+        function("dot", &factors, dot::dot, "The sum of x * y over dim, by default the dimensions they share"),
+        function("random", &seeded, random::random, "Uniform numbers in [0, 1), fixed by seed and position"),
+        function("size", &[ANY, DIM], inspect::size, "The number of cells (along dim), members or items")
+            .giving(Type::Int),
+        function("coord", &[X, ("name", Type::Text, false)], inspect::coord, "A numeric coordinate as an array"),
+        function("set", &[ANY], sets::set, "The distinct values of an array, a number or a list").giving(Type::Set),
+        function("union", &SETS, sets::union, "The members of either set").giving(Type::Set).commutative(),
+        function("intersection", &SETS, sets::intersection, "The members of both sets").giving(Type::Set).commutative(),
+        function("difference", &SETS, sets::difference, "The members of a that are not in b").giving(Type::Set),
+        function(
+            "members",
+            &[("x", Type::Set, false)],
+            sets::members,
+            "A set's members in order: an array of numbers or a list of texts",
+        )
+        .giving(Type::Any),
+    ]
+}
+
+fn function(name: &str, reads: &[Read], run: Run, summary: &str) -> Kernel {
+    Kernel::new(name, reads, Body::Function(run), summary)
+}
+
+fn reduction(name: &str, reads: &[Read], reduction: Reduction, summary: &str) -> Kernel {
+    Kernel::new(name, reads, Body::Reduction(reduction), summary)
+}
+
+impl Kernel {
+    fn new(name: &str, reads: &[Read], body: Body, summary: &str) -> Self {
+        let read =
+            |&(name, kind, optional): &Read| Argument { name: name.into(), access: Access::Read, kind, optional };
+        let description = Function {
+            name: name.into(),
+            namespace: CORE.into(),
+            commutative: false,
+            summary: summary.into(),
+            arguments: reads.iter().map(read).collect(),
+        };
+        Self { description, body }.giving(Type::Array)
+    }
+
+    fn giving(self, kind: Type) -> Self {
+        self.writing(&["result"], kind)
+    }
+
+    fn writing(mut self, names: &[&str], kind: Type) -> Self {
+        let write = |&name: &&str| Argument { name: name.into(), access: Access::Write, kind, optional: false };
+        self.description.arguments.retain(|argument| argument.access == Access::Read);
+        self.description.arguments.extend(names.iter().map(write));
+        self
+    }
+
+    fn commutative(mut self) -> Self {
+        self.description.commutative = true;
+        self
+    }
+}

@@ -1,0 +1,100 @@
+//! Making sets, and combining them by merging their sorted members.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use dunlin_common::{Array, Error, Grid, Result, Set, Value};
+use rayon::prelude::*;
+
+use crate::Args;
+
+pub fn set(args: Args) -> Result<Value> {
+    let set = match args.get(0) {
+        Value::Set(set) => set.clone(),
+        Value::List(items) if matches!(items.first(), Some(Value::Text(_))) => {
+            let text = |item: &Value| match item {
+                Value::Text(text) => Ok(text.to_string()),
+                other => Err(other.unexpected("text, like the list's first item")),
+            };
+            Set::of_texts(items.iter().map(text).collect::<Result<Vec<_>>>()?)
+        }
+        Value::List(items) => Set::of_numbers(items.iter().map(Value::number).collect::<Result<Vec<_>>>()?),
+        other => {
+            let array = other.array().map_err(|_| other.unexpected("an array, a number, a list or a set"))?;
+            // Sorted here on all cores, they take `of_numbers` only linear time.
+            let mut numbers = array.values().to_vec();
+            numbers.par_sort_unstable_by(f64::total_cmp);
+            Set::of_numbers(numbers)
+        }
+    };
+    Ok(Value::Set(set))
+}
+
+pub fn union(args: Args) -> Result<Value> {
+    combine(args, Keep { only_a: true, both: true, only_b: true })
+}
+
+pub fn intersection(args: Args) -> Result<Value> {
+    combine(args, Keep { only_a: false, both: true, only_b: false })
+}
+
+pub fn difference(args: Args) -> Result<Value> {
+    combine(args, Keep { only_a: true, both: false, only_b: false })
+}
+
+pub fn members(args: Args) -> Result<Value> {
+    match as_set(args.get(0))? {
+        Set::Numbers(numbers) => {
+            let grid = Grid { dims: vec!["member".into()], shape: vec![numbers.len()], coords: Vec::new() };
+            Array::new(grid, numbers.to_vec(), None).map(Value::Array)
+        }
+        Set::Texts(texts) => Ok(Value::List(texts.iter().map(|text| Value::Text(text.as_str().into())).collect())),
+    }
+}
+
+fn as_set(value: &Value) -> Result<&Set> {
+    match value {
+        Value::Set(set) => Ok(set),
+        other => Err(other.unexpected("a set").remedy("make one with `set(x)`")),
+    }
+}
+
+/// Which members a merge keeps.
+struct Keep {
+    only_a: bool,
+    both: bool,
+    only_b: bool,
+}
+
+fn combine(args: Args, keep: Keep) -> Result<Value> {
+    let set = match (as_set(args.get(0))?, as_set(args.get(1))?) {
+        (Set::Numbers(a), Set::Numbers(b)) => Set::Numbers(keep.merge(a, b, f64::total_cmp)),
+        (Set::Texts(a), Set::Texts(b)) => Set::Texts(keep.merge(a, b, String::cmp)),
+        (a, b) if a.is_empty() => if keep.only_b { b } else { a }.clone(),
+        (a, b) if b.is_empty() => if keep.only_a { a } else { b }.clone(),
+        _ => return Err(Error::invalid("a set of numbers cannot be combined with a set of texts")),
+    };
+    Ok(Value::Set(set))
+}
+
+impl Keep {
+    fn merge<T: Clone>(&self, mut a: &[T], mut b: &[T], order: impl Fn(&T, &T) -> Ordering) -> Arc<[T]> {
+        let mut kept = Vec::with_capacity(a.len() + if self.only_b { b.len() } else { 0 });
+        while let (Some(ours), Some(theirs)) = (a.first(), b.first()) {
+            let order = order(ours, theirs);
+            let (member, wanted) = match order {
+                Ordering::Less => (ours, self.only_a),
+                Ordering::Equal => (ours, self.both),
+                Ordering::Greater => (theirs, self.only_b),
+            };
+            if wanted {
+                kept.push(member.clone());
+            }
+            a = &a[usize::from(order.is_le())..];
+            b = &b[usize::from(order.is_ge())..];
+        }
+        kept.extend_from_slice(if self.only_a { a } else { &[] });
+        kept.extend_from_slice(if self.only_b { b } else { &[] });
+        kept.into()
+    }
+}

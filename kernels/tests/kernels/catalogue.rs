@@ -1,0 +1,47 @@
+//! The descriptions against the manual, and against what the functions accept and give.
+
+use dunlin_common::Value;
+use fastrand::Rng;
+
+use crate::support::*;
+
+#[test]
+fn the_manual_lists_exactly_the_described_functions() {
+    let manual = include_str!("../../../docs/functions.md");
+    let (_, table) = manual.split_once("## All functions").unwrap();
+    let listed: Vec<&str> = table.lines().filter(|line| line.starts_with("| `")).collect();
+    let row = |function: &dunlin_common::services::Function| {
+        let commutes = if function.commutative { "yes" } else { "" };
+        format!("| `{}` | {} | {commutes} |", function.signature(), function.summary)
+    };
+    let described: Vec<String> = dunlin_kernels::describe().iter().map(row).collect();
+    assert!(listed == described, "the table should be:\n{}", described.join("\n"));
+}
+
+#[test]
+fn any_arguments_give_an_error_or_the_described_result() {
+    let x = vector(&[1.0, NAN]);
+    let plain = [Value::Bool(true), Value::Int(i64::MIN), Value::Number(NAN), text("x"), names(&[]), names(&["x"])];
+    let made = [call("set", &[&x]), call("moments", &[&x]), zeros(&[("x", 0)], vec![]), zeros(&[], vec![]), x];
+    let pool: Vec<Option<Value>> = plain.into_iter().chain(made).map(Some).chain([None]).collect();
+    let rng = &mut Rng::with_seed(1);
+    for kernel in dunlin_kernels::all() {
+        let function = &kernel.description;
+        let mut answered = false;
+        for _ in 0..3000 {
+            let args: Vec<_> = (0..rng.usize(..5)).map(|_| pool[rng.usize(..pool.len())].clone()).collect();
+            let Ok(result) = kernel.call(&args) else { continue };
+            answered = true;
+            let case = format!("{} of {args:?}", function.name);
+            assert!(args.len() <= function.reads().count(), "{case}");
+            for (read, arg) in function.reads().zip(&args) {
+                assert!(arg.as_ref().map_or(read.optional, |arg| read.kind.admits(arg)), "{case}");
+            }
+            for write in function.writes() {
+                let written = if function.writes().count() > 1 { field(&result, &write.name) } else { &result };
+                assert!(write.kind.admits(written), "{case}");
+            }
+        }
+        assert!(answered, "{}", function.name);
+    }
+}

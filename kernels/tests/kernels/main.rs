@@ -1,0 +1,8 @@
+//! The functions through their public interface, against naive references.
+
+mod arithmetic;
+mod catalogue;
+mod dot;
+mod others;
+mod reductions;
+mod support;
