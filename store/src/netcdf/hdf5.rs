@@ -1,0 +1,302 @@
+//! NetCDF-4: where each variable's bytes or chunks lie in the HDF5 file that holds it.
+
+use std::sync::Arc;
+
+use dunlin_common::{Error, Result, grid};
+use hdf5_reader::btree_v1::{self, BTreeV1Key};
+use hdf5_reader::chunk_index::{self, ChunkEntry};
+use hdf5_reader::io::Cursor;
+use hdf5_reader::messages::HdfMessage;
+use hdf5_reader::messages::fill_value::FillTime;
+use hdf5_reader::messages::filter_pipeline::FilterDescription;
+use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
+use hdf5_reader::storage::{BlockCacheStorage, FileStorage};
+use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, extensible_array, fixed_array, reference};
+use netcdf_reader::nc4::groups;
+use netcdf_reader::{NcGroup, NcMetadataMode, NcType, NcVariable};
+
+use super::{packing, stored_shape, text_attribute};
+use crate::chunks::{Chunk, Chunked, Filter};
+use crate::decode::Encoding;
+use crate::file::{DataFile, damaged};
+use crate::source::Source;
+use crate::stored::{Layout, Stored, bytes_of, readable_whole};
+
+/// Headers are many small records, which are read through a cache of pages.
+const PAGE_BYTES: usize = 8 << 10;
+const PAGES: usize = 128;
+
+/// A chunk is decoded whole. NetCDF's own default is 16 MiB at most.
+const CHUNK_BYTES_MAX: u64 = 1 << 30;
+
+/// No deflate stream expands by more than this factor.
+const DEFLATE_RATIO_MAX: u64 = 1032;
+
+/// How many more cells a variable may have than its file could hold: those that were never written.
+const UNWRITTEN_VALUES_MAX: u64 = 1 << 32;
+
+pub struct Hdf5(Hdf5File);
+
+impl Hdf5 {
+    pub fn open(file: &DataFile) -> Result<Self> {
+        let storage = FileStorage::from_file(file.handle.try_clone()?).map_err(damaged)?;
+        let cached = BlockCacheStorage::new(Arc::new(storage), PAGE_BYTES, PAGES);
+        let hdf5 = Hdf5File::from_storage(Arc::new(cached)).map_err(damaged)?;
+        if hdf5.superblock().base_address != 0 {
+            return Err(damaged("its signature is corrupt"));
+        }
+        file.require_bytes(Some(hdf5.superblock().eof_address))?;
+        Ok(Self(hdf5))
+    }
+
+    /// A group, and the names of its subgroups.
+    pub fn group(&self, path: &str) -> Result<(NcGroup, Vec<String>)> {
+        // One odd attribute must not cost the whole file. `check_understood` is strict where it matters.
+        let group = groups::build_group_at_path(&self.0, path, NcMetadataMode::Lossy, false).map_err(damaged)?;
+        let (subgroups, _) = self.0.group(path).and_then(|group| group.member_names()).map_err(damaged)?;
+        Ok((group, subgroups))
+    }
+
+    pub fn source(&self, file: &DataFile, path: &str, variable: &NcVariable) -> Result<Source> {
+        let dataset = self.0.dataset(path).map_err(damaged)?;
+        self.check_understood(&dataset, variable)?;
+        let shape = stored_shape(variable);
+        let cells_max = file.stamp.bytes.saturating_mul(DEFLATE_RATIO_MAX).saturating_add(UNWRITTEN_VALUES_MAX);
+        if bytes_of(&shape, 1).is_none_or(|cells| cells > cells_max) {
+            return Err(damaged(format!("`{path}` has the shape {shape:?}, far beyond what was written")));
+        }
+        if variable.dtype == NcType::String {
+            let missing = text_attribute(&variable.attributes, "_FillValue");
+            return Ok(Source::Strings { dataset: path.into(), shape, missing });
+        }
+        let encoding = packing::encoding(variable, is_big_endian(dataset.dtype()))?;
+        let layout = self.layout(file, &dataset, &shape, &encoding)?;
+        Ok(packing::source(variable, Stored::new(shape, encoding, layout)?))
+    }
+
+    /// Fails where the library guessed a dimension, or dropped an attribute that bears on values.
+    fn check_understood(&self, dataset: &Dataset, variable: &NcVariable) -> Result<()> {
+        let name = &variable.name;
+        for key in packing::ATTRIBUTES.into_iter().chain(["units", "calendar", "coordinates"]) {
+            let has_content = dataset.attribute(key).is_ok_and(|attribute| !attribute.raw_data.is_empty());
+            if has_content && variable.attribute(key).is_none() {
+                return Err(Error::invalid(format!("the attribute `{key}` of `{name}` cannot be decoded"))
+                    .remedy("write it again as numbers or UTF-8 text, for example with `ncatted`"));
+            }
+        }
+        if dataset.ndim() == 0 || dataset.attribute("CLASS").is_ok() {
+            return Ok(());
+        }
+        let list = dataset.attribute("DIMENSION_LIST").map_err(|_| {
+            Error::invalid(format!("`{name}` is plain HDF5, without the named dimensions of NetCDF-4"))
+                .remedy("convert the file with `nccopy`")
+        })?;
+        let address_bytes = self.0.superblock().offset_size;
+        let leads_to_a_dimension = |entry: &&[u8]| {
+            let heap = dataset.resolve_vlen_reference_bytes(entry, address_bytes.into());
+            let addresses = heap.and_then(|heap| reference::read_object_references(&heap, address_bytes));
+            addresses.is_ok_and(|addresses| addresses.first().is_some_and(|&at| self.0.get_or_parse_header(at).is_ok()))
+        };
+        if list.raw_data.chunks(dataset.vlen_reference_size()).filter(leads_to_a_dimension).count() != dataset.ndim() {
+            return Err(damaged(format!("the dimensions of `{name}` cannot be found")));
+        }
+        Ok(())
+    }
+
+    fn layout(&self, file: &DataFile, dataset: &Dataset, shape: &[usize], encoding: &Encoding) -> Result<Layout> {
+        let name = dataset.name();
+        let header = self.0.get_or_parse_header(dataset.address()).map_err(damaged)?;
+        let width = encoding.scalar.bytes();
+        let (mut layout, mut filters) = (None, Vec::new());
+        for message in &header.messages {
+            match message {
+                HdfMessage::DataLayout(message) => layout = Some(&message.layout),
+                HdfMessage::FilterPipeline(pipeline) => {
+                    filters =
+                        pipeline.filters.iter().map(|described| filter(described, width)).collect::<Result<_>>()?;
+                }
+                HdfMessage::ExternalFiles(_) => return Err(unsupported(name, "keeps its values in other files")),
+                _ => {}
+            }
+        }
+        let extent: Vec<usize> = dataset.shape().iter().map(|&len| len as usize).collect();
+        let may_grow = |axis: usize| dataset.max_dims().is_some_and(|limits| limits.get(axis) == Some(&u64::MAX));
+        let fits = |axis: usize| extent[axis] == shape[axis] || (extent[axis] < shape[axis] && may_grow(axis));
+        let inconsistent = || damaged(format!("the size of `{name}` does not fit its dimensions"));
+        if !(0..extent.len()).all(fits) || dataset.raw_element_size().ok() != Some(width) || filters.len() > 32 {
+            return Err(inconsistent());
+        }
+        let bytes = bytes_of(shape, width);
+        match layout.ok_or_else(inconsistent)? {
+            DataLayout::Compact { data } if Some(data.len() as u64) == bytes => Ok(Layout::Inline(data.clone())),
+            DataLayout::Contiguous { address, .. } if self.is_unwritten(*address) => {
+                Ok(Layout::Constant(unwritten_value(dataset, encoding)))
+            }
+            DataLayout::Contiguous { address, size } if Some(*size) == bytes => {
+                file.require_bytes(address.checked_add(*size))?;
+                Ok(Layout::RowMajor { offset: *address })
+            }
+            // The element's size may follow the chunk's dimensions.
+            DataLayout::Chunked { address, dims, chunk_indexing, .. } if dims.len() >= shape.len() => {
+                let dims = &dims[..shape.len()];
+                let chunk: Vec<usize> = dims.iter().map(|&len| len as usize).collect();
+                if grid::volume(&chunk) == Some(0) || extent.len() != shape.len() {
+                    return Err(inconsistent());
+                }
+                let chunk_bytes =
+                    bytes_of(&chunk, width).filter(|&bytes| bytes <= CHUNK_BYTES_MAX).ok_or_else(|| {
+                        unsupported(name, &format!("has chunks over the limit of {CHUNK_BYTES_MAX} bytes"))
+                    })?;
+                let entries = self.entries(dataset, *address, dims, chunk_indexing.as_ref(), width).map_err(damaged)?;
+                let absent = unwritten_value(dataset, encoding);
+                let mut chunked = Chunked { chunk, extent, filters, table: Vec::new(), absent };
+                chunked.table = table(file, &chunked, chunk_bytes, &entries)?;
+                Ok(Layout::Chunked(Box::new(chunked)))
+            }
+            _ => Err(inconsistent()),
+        }
+    }
+
+    fn is_unwritten(&self, address: u64) -> bool {
+        Cursor::is_undefined_offset(address, self.0.superblock().offset_size)
+    }
+
+    /// Every chunk that was written, from whichever of HDF5's six kinds of index is at `address`.
+    fn entries(
+        &self,
+        dataset: &Dataset,
+        address: u64,
+        chunk: &[u32],
+        indexing: Option<&ChunkIndexing>,
+        width: usize,
+    ) -> hdf5_reader::error::Result<Vec<ChunkEntry>> {
+        if self.is_unwritten(address) {
+            return Ok(Vec::new());
+        }
+        let (storage, rank) = (self.0.storage(), chunk.len());
+        let (offsets, lengths) = (self.0.superblock().offset_size, self.0.superblock().length_size);
+        // Indexes of a fixed size number their chunks by the largest shape that the data may take.
+        let (shape, largest) = (dataset.shape(), dataset.max_dims().unwrap_or(dataset.shape()));
+        match indexing {
+            None => {
+                let ndims = Some(rank as u32);
+                let leaves =
+                    btree_v1::collect_btree_v1_leaves_storage(storage, address, offsets, lengths, ndims, chunk, None)?;
+                let entry = |(key, address)| match key {
+                    BTreeV1Key::RawData { chunk_size, filter_mask, offsets } => {
+                        Ok(ChunkEntry { address, size: chunk_size.into(), filter_mask, offsets })
+                    }
+                    BTreeV1Key::Group { .. } => Err(hdf5_reader::error::Error::InvalidBTreeSignature),
+                };
+                leaves.into_iter().map(entry).collect()
+            }
+            Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
+                Ok(vec![chunk_index::single_chunk_entry(address, *filtered_size, *filters, rank)])
+            }
+            Some(ChunkIndexing::Implicit) => {
+                let mut entries =
+                    chunk_index::collect_implicit_chunk_entries(address, largest, chunk, width, None, storage.len())?;
+                entries.retain(|entry| entry.offsets.iter().zip(shape).all(|(offset, len)| offset < len));
+                Ok(entries)
+            }
+            Some(ChunkIndexing::FixedArray { .. }) => fixed_array::collect_fixed_array_chunk_entries_storage(
+                storage, address, offsets, lengths, largest, chunk, None,
+            ),
+            Some(ChunkIndexing::ExtensibleArray { .. }) => {
+                let limits = dataset.max_dims();
+                extensible_array::collect_extensible_array_chunk_entries_storage(
+                    storage, address, offsets, lengths, shape, limits, chunk, None,
+                )
+            }
+            Some(ChunkIndexing::BTreeV2) => chunk_index::collect_v2_chunk_entries_storage(
+                storage,
+                address,
+                offsets,
+                lengths,
+                rank as u32,
+                chunk,
+                None,
+            ),
+        }
+    }
+}
+
+fn table(file: &DataFile, chunked: &Chunked, chunk_bytes: u64, entries: &[ChunkEntry]) -> Result<Vec<Chunk>> {
+    let corrupt = || damaged("its index of chunks is corrupt");
+    let mut table = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let corner = || entry.offsets.iter().map(|&offset| offset as usize);
+        let mut axes = corner().zip(&chunked.chunk).zip(&chunked.extent);
+        let placed = axes.all(|((start, &chunk), &extent)| start < extent && start.is_multiple_of(chunk));
+        // Some indexes give no size for a chunk without filters.
+        let bytes = if chunked.filters.is_empty() && entry.size == 0 { chunk_bytes } else { entry.size };
+        if !placed || bytes.saturating_mul(DEFLATE_RATIO_MAX) < chunk_bytes {
+            return Err(corrupt());
+        }
+        file.require_bytes(entry.address.checked_add(bytes))?;
+        let bytes = bytes.try_into().map_err(|_| corrupt())?;
+        table.push(Chunk {
+            number: chunked.number(corner()),
+            offset: entry.address,
+            bytes,
+            skipped: entry.filter_mask,
+        });
+    }
+    table.sort_unstable_by_key(|chunk| chunk.number);
+    if table.windows(2).any(|pair| pair[0].number == pair[1].number) { Err(corrupt()) } else { Ok(table) }
+}
+
+/// What HDF5 gives for cells that have no storage, decoded.
+fn unwritten_value(dataset: &Dataset, encoding: &Encoding) -> f64 {
+    let zero = [0; size_of::<f64>()];
+    let fill = dataset.fill_value();
+    let bytes = fill.and_then(|fill| fill.value.as_deref()).filter(|bytes| !bytes.is_empty()).unwrap_or(&zero);
+    let mut value = [f64::NAN];
+    if fill.is_none_or(|fill| fill.fill_time != FillTime::Never) && bytes.len() >= encoding.scalar.bytes() {
+        encoding.decode(bytes, false, &mut value);
+    }
+    value[0]
+}
+
+fn filter(described: &FilterDescription, width: usize) -> Result<Filter> {
+    let name = match described.id {
+        1 => return Ok(Filter::Deflate),
+        2 if described.client_data == [width as u32] => return Ok(Filter::Shuffle),
+        2 => return Err(damaged("its values are shuffled as if they had another size")),
+        3 => return Ok(Filter::Fletcher32),
+        4 => "szip",
+        5 => "nbit",
+        6 => "scaleoffset",
+        307 => "bzip2",
+        32000 => "lzf",
+        32001 => "blosc",
+        32004 => "lz4",
+        32015 => "zstd",
+        _ => described.name.as_deref().unwrap_or("unknown"),
+    };
+    Err(unsupported("the variable", &format!("uses the filter {name} (number {})", described.id)))
+}
+
+fn unsupported(name: &str, feature: &str) -> Error {
+    Error::invalid(format!("{name} {feature}, which is not supported"))
+        .remedy("rewrite the file with deflate and the default chunks, for example with `nccopy -F none -d 1`")
+}
+
+fn is_big_endian(datatype: &Datatype) -> bool {
+    match datatype {
+        Datatype::FixedPoint { byte_order, .. } | Datatype::FloatingPoint { byte_order, .. } => {
+            *byte_order == ByteOrder::BigEndian
+        }
+        Datatype::Enum { base, .. } => is_big_endian(base),
+        _ => false,
+    }
+}
+
+pub fn read_strings(file: &DataFile, dataset: &str, shape: &[usize]) -> Result<Vec<String>> {
+    if readable_whole(shape)? == 0 {
+        return Ok(Vec::new());
+    }
+    let shape: Vec<u64> = shape.iter().map(|&len| len as u64).collect();
+    let dataset = Hdf5::open(file)?.0.dataset(dataset);
+    dataset.and_then(|dataset| dataset.with_padded_shape(&shape)?.read_strings()).map_err(damaged)
+}

@@ -1,0 +1,77 @@
+//! Indexed files, as a processor reads them. Errors name a file as its listing does, never by its path.
+
+use std::ops::Range;
+
+use dunlin_common::pieces::{Part, PieceReader};
+use dunlin_common::{Digest, Error, Result, Set};
+
+use crate::Indexed;
+use crate::file::DataFile;
+use crate::source::Source;
+use crate::stored::Stored;
+
+impl Indexed {
+    fn with_file<'a, T>(&'a self, piece: usize, then: impl FnOnce(DataFile, &'a Source) -> Result<T>) -> Result<T> {
+        let (stamp, source) =
+            self.files.get(piece).ok_or_else(|| Error::invalid(format!("there is no piece {piece}")))?;
+        let name = self.file(piece);
+        let file = DataFile::reopen(&self.root.join(name), *stamp);
+        file.and_then(|file| then(file, source)).map_err(|error| error.in_file(name))
+    }
+
+    pub(crate) fn hash(&self, piece: usize) -> Result<Digest> {
+        self.with_file(piece, |file, _| file.steadily(|| file.hash()))
+    }
+}
+
+impl Part for Indexed {
+    fn pieces(&self) -> usize {
+        self.files.len()
+    }
+
+    fn file(&self, piece: usize) -> &str {
+        &self.listing.pieces[piece].file
+    }
+
+    fn open(&self, piece: usize) -> Result<Box<dyn PieceReader + '_>> {
+        self.with_file(piece, |file, source| {
+            Ok(Box::new(Reader { name: self.file(piece), file, stored: source.numbers()? }) as Box<dyn PieceReader>)
+        })
+    }
+
+    fn read_set(&self, piece: usize) -> Result<Set> {
+        self.with_file(piece, |file, source| file.steadily(|| source.read_set(&file)))
+    }
+}
+
+struct Reader<'a> {
+    name: &'a str,
+    file: DataFile,
+    stored: &'a Stored,
+}
+
+impl PieceReader for Reader<'_> {
+    fn shape(&self) -> &[usize] {
+        &self.stored.shape
+    }
+
+    fn blocks(&self) -> usize {
+        self.stored.blocks()
+    }
+
+    fn region(&self, block: usize) -> Vec<Range<usize>> {
+        self.stored.region(block)
+    }
+
+    fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
+        let region = self.region(block);
+        assert_eq!(values.len(), region.iter().map(Range::len).product::<usize>(), "the size of a block");
+        // A change to the file explains a failure better than what it broke.
+        let explain = |error: Error| self.finish().err().unwrap_or_else(|| error.in_file(self.name));
+        self.stored.read(&self.file, &region, values).map_err(explain)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.file.check_unchanged().map_err(|error| error.in_file(self.name))
+    }
+}

@@ -1,0 +1,111 @@
+//! A variable's contents, numbers or texts, and reading them as a set.
+
+use std::sync::Arc;
+
+use dunlin_common::{Coord, Error, Result, Set, pieces::Form};
+use serde::{Deserialize, Serialize};
+
+use crate::decode::Scalar;
+use crate::file::DataFile;
+use crate::netcdf;
+use crate::stored::Stored;
+
+/// From here on, neighbouring integers share a float64.
+const EXACT_INTEGER_END: f64 = (1u64 << 53) as f64;
+
+/// A set's members are sorted out no sooner than this, which bounds the memory that repeats take.
+const SET_BATCH_VALUES: usize = 1 << 22;
+
+/// What a file's header says about the chosen variable.
+pub struct Variable {
+    pub form: Form,
+    pub shape: Vec<usize>,
+    pub coords: Vec<Arc<Coord>>,
+    pub source: Source,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Source {
+    Numbers(Stored),
+    /// Texts of one length along the last axis, padded with zeros: UTF-8 bytes, or 32-bit code points.
+    Characters(Stored),
+    /// NetCDF-4 strings. They lie in heaps, so the library has to find them again.
+    Strings {
+        dataset: String,
+        shape: Vec<usize>,
+        missing: Option<String>,
+    },
+}
+
+impl Source {
+    pub fn numbers(&self) -> Result<&Stored> {
+        match self {
+            Self::Numbers(stored) => Ok(stored),
+            _ => {
+                Err(Error::invalid("the variable holds text, not numbers").remedy("read it as a set, with `--as set`"))
+            }
+        }
+    }
+
+    /// Every text, in row-major order. A missing one is empty.
+    pub fn read_texts(&self, file: &DataFile) -> Result<Vec<String>> {
+        match self {
+            Self::Numbers(_) => Err(Error::invalid("the variable holds numbers, not text")),
+            Self::Characters(stored) => {
+                let codes = stored.read_whole(file)?;
+                let (&width, texts) = stored.shape.split_last().expect("characters have an axis of their own");
+                if width == 0 {
+                    return Ok(vec![String::new(); crate::stored::readable_whole(texts)?]);
+                }
+                Ok(codes.chunks(width).map(|codes| text(codes, stored.encoding.scalar)).collect())
+            }
+            Self::Strings { dataset, shape, missing } => {
+                let mut texts = netcdf::read_strings(file, dataset, shape)?;
+                texts.iter_mut().filter(|text| Some(&**text) == missing.as_ref()).for_each(String::clear);
+                Ok(texts)
+            }
+        }
+    }
+
+    pub fn read_set(&self, file: &DataFile) -> Result<Set> {
+        let Self::Numbers(stored) = self else {
+            return Ok(Set::of_texts(self.read_texts(file)?.into_iter().filter(|text| !text.is_empty())));
+        };
+        let (mut members, mut batch) = (Vec::new(), SET_BATCH_VALUES);
+        stored.each_block(file, |_, values| {
+            check_exact(stored, values)?;
+            members.extend_from_slice(values);
+            if members.len() > batch
+                && let Set::Numbers(distinct) = Set::of_numbers(members.drain(..))
+            {
+                members.extend_from_slice(&distinct);
+                batch = batch.max(2 * members.len());
+            }
+            Ok(())
+        })?;
+        Ok(Set::of_numbers(members))
+    }
+}
+
+/// For values that name things, where rounding would make two of them one.
+pub fn check_exact(stored: &Stored, values: &[f64]) -> Result<()> {
+    let (scale, offset) = stored.encoding.packing.unwrap_or((1.0, 0.0));
+    let end = EXACT_INTEGER_END * scale.abs();
+    let wide = matches!(stored.encoding.scalar, Scalar::I64 | Scalar::U64);
+    if wide && values.iter().fold(false, |inexact, value| inexact | ((value - offset).abs() >= end)) {
+        return Err(Error::invalid(
+            "it holds integers of 2^53 or more, which float64 cannot tell from their neighbours",
+        )
+        .remedy("store them as text"));
+    }
+    Ok(())
+}
+
+fn text(codes: &[f64], scalar: Scalar) -> String {
+    let codes = &codes[..codes.iter().rposition(|&code| code != 0.0).map_or(0, |last| last + 1)];
+    let utf8 = (scalar == Scalar::U8).then(|| String::from_utf8(codes.iter().map(|&code| code as u8).collect()));
+    // Bytes that are not UTF-8 are taken as Latin-1, which keeps different texts apart.
+    utf8.and_then(Result::ok).unwrap_or_else(|| {
+        codes.iter().map(|&code| char::from_u32(code as u32).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    })
+}
