@@ -53,8 +53,12 @@ pub fn shared(a: &Units, b: &Units) -> Result<Units> {
     if ours.same(&theirs) {
         return Ok(a.clone());
     }
+    // `kg kg-1` has no dimension, yet it must not pass for `g kg-1`.
+    let unrelated = ours.totals().keys().all(|symbol| !theirs.totals().contains_key(symbol));
     match (ours.symbols(), theirs.symbols()) {
-        (ours, theirs) if ours.is_empty() != theirs.is_empty() => Ok(if ours.is_empty() { b } else { a }.clone()),
+        (ours, theirs) if unrelated && ours.is_empty() != theirs.is_empty() => {
+            Ok(if ours.is_empty() { b } else { a }.clone())
+        }
         (ours, theirs) if ours == theirs && !ours.is_empty() => Ok(None),
         _ => Err(Error::invalid(format!("the units `{left}` and `{right}` differ"))
             .remedy("bring both sides to the same units first")),
@@ -261,6 +265,7 @@ mod tests {
         assert!(same("kg kg-1", "kg/kg") && same("kg kg-1", "1"));
         assert!(!same("kg kg-1", "mol mol-1"));
         assert!(shared(&of("kg kg-1"), &of("mol mol-1")).is_err());
+        assert!(shared(&of("kg kg-1"), &of("g/kg")).is_err());
     }
 
     #[test]

@@ -72,7 +72,7 @@ pub fn log(args: Args) -> Result<Value> {
     compute(args, never_whole, no_units, |[x]| x.ln())
 }
 
-/// Skips a missing side like `f64::min`, which is free to pick either of 0 and -0.
+/// Skips a missing side. Unlike `f64::min`, it always makes the same choice between 0 and -0.
 #[inline(always)]
 pub fn lesser(a: f64, b: f64) -> f64 {
     if (b < a) | a.is_nan() { b } else { a }

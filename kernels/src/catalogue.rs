@@ -15,7 +15,6 @@ const DDOF: Read = ("ddof", Type::Number, true);
 const ANY: Read = ("x", Type::Any, false);
 const ARRAYS: [Read; 2] = pair(Type::Array);
 const SETS: [Read; 2] = pair(Type::Set);
-const MOMENTS: [&str; 3] = ["n", "mean", "m2"];
 
 const fn pair(kind: Type) -> [Read; 2] {
     [("a", kind, false), ("b", kind, false)]
@@ -60,9 +59,9 @@ pub fn kernels() -> Vec<Kernel> {
         reduction("max", &[X, DIM], Reduction::Max, "The greatest value over dim"),
         reduction("std", &[X, DIM, DDOF], Reduction::Std, "The standard deviation over dim, dividing by n - ddof"),
         reduction("moments", &[X, DIM], Reduction::Moments, "The count, mean and sum of squared deviations over dim")
-            .writing(&MOMENTS, Type::Array),
+            .writing(&moments::FIELDS, Type::Array),
         function("merge_moments", &pair(Type::Record), moments::merge, "The moments of two samples taken together")
-            .writing(&MOMENTS, Type::Array)
+            .writing(&moments::FIELDS, Type::Array)
             .commutative(),
         function("dot", &factors, dot::dot, "The sum of x * y over dim, by default the dimensions they share"),
         function("random", &seeded, random::random, "Uniform numbers in [0, 1), fixed by seed and position"),

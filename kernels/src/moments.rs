@@ -1,22 +1,20 @@
 //! Merging the moments of two samples, by the rule of Chan, Golub and LeVeque.
 
-use std::sync::{Arc, LazyLock};
-
 use dunlin_common::{Array, Result, Value, units};
 
 use crate::Args;
 use crate::cellwise::Aligned;
 
-static FIELDS: LazyLock<[Arc<str>; 3]> = LazyLock::new(|| ["n", "mean", "m2"].map(Arc::from));
+pub const FIELDS: [&str; 3] = ["n", "mean", "m2"];
 
 /// The record of `n`, `mean` and `m2`.
 pub fn record(values: [Value; 3]) -> Value {
-    Value::Record(FIELDS.iter().cloned().zip(values).collect())
+    Value::Record(FIELDS.into_iter().zip(values).collect())
 }
 
 fn fields(value: &Value) -> Result<[Array; 3]> {
     let record = value.record()?;
-    let [n, mean, m2] = FIELDS.each_ref().map(|name| record.field(name)?.array());
+    let [n, mean, m2] = FIELDS.map(|name| record.field(name)?.array());
     Ok([n?, mean?, m2?])
 }
 
