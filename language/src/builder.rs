@@ -101,9 +101,7 @@ impl Builder {
     /// Makes the current block's operations since `mark` wait for a value.
     pub fn delay(&mut self, mark: Mark, after: Id) {
         for (op, _) in &mut self.ops()[mark.open_ops..] {
-            if !op.after.contains(&after) {
-                op.after.push(after);
-            }
+            op.after.push(after);
         }
     }
 

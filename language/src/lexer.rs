@@ -1,13 +1,16 @@
 //! Text to tokens. What is not of the language becomes a token too, for the parser to explain.
 
-use logos::Logos;
+use logos::{Lexer, Logos};
 
 use crate::syntax::Span;
 
 /// Keeps messages readable, and the search for a near name quick.
-pub const NAME_BYTES_MAX: usize = 100;
+const NAME_BYTES_MAX: usize = 100;
+
+pub const CONTINUE: &str = "to continue a line, end it with the operator, or put the whole in brackets";
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
+#[logos(extras = usize)]
 #[logos(skip r"[ \t\n\u{a0}]+")]
 #[logos(skip(r"#[^\n]*", allow_greedy = true))]
 pub enum Kind {
@@ -19,18 +22,36 @@ pub enum Kind {
     Int,
     #[regex(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")]
     Number,
-    #[regex(r#""([^"\\\n]|\\[^\n])*""#)]
+    #[token("\"", rest_of_text)]
     Text,
     #[regex(r"[-+*/%^<>=(){}\[\],:;.]|\*\*|[<>=!]=")]
     Symbol,
     /// Only the quote, so that braces later on its line still pair up.
-    #[token("\"")]
     UnclosedText,
     #[regex(r#"[“”„‘’']([^“”„‘’'"\n]*[“”‘’'"])?"#)]
     MisquotedText,
     #[regex(r"&&|\|\||//|[-+*/]=")]
     Unknown,
     End,
+}
+
+/// Reads on from an opening quote. The lexer's `extras` is where the last search in vain ended,
+/// so that a line full of stray quotes is searched only once.
+fn rest_of_text(lexer: &mut Lexer<Kind>) -> Kind {
+    if lexer.span().start < lexer.extras {
+        return Kind::UnclosedText;
+    }
+    let (mut escaped, mut length) = (false, 0);
+    for byte in lexer.remainder().bytes().take_while(|&byte| byte != b'\n') {
+        length += 1;
+        if byte == b'"' && !escaped {
+            lexer.bump(length);
+            return Kind::Text;
+        }
+        escaped = byte == b'\\' && !escaped;
+    }
+    lexer.extras = lexer.span().end + length;
+    Kind::UnclosedText
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +96,8 @@ impl Token<'_> {
 
     /// What is wrong with a token that is right nowhere, and the remedy.
     pub fn fault(&self) -> Option<(String, String)> {
-        let foreign = |help: &str| (format!("`{}` is not part of the language", self.text.escape_debug()), help.into());
+        let shown = self.text.escape_debug().to_string().replace(r"\\", r"\");
+        let foreign = |help: &str| (format!("`{shown}` is not part of the language"), help.into());
         Some(match (self.kind, self.text) {
             (Kind::UnclosedText, _) => {
                 ("this text has no closing quote".into(), "end it with a straight \" on the same line".into())
@@ -88,6 +110,7 @@ impl Token<'_> {
             (Kind::Unknown, "&&" | "&") => foreign("write `and`"),
             (Kind::Unknown, "||" | "|") => foreign("write `or`"),
             (Kind::Unknown, "!" | "~") => foreign("write `not`"),
+            (Kind::Unknown, "\\") => foreign(CONTINUE),
             (Kind::Unknown, "//") => foreign("a comment starts with `#`, and division is `/`"),
             (Kind::Unknown, "−" | "–" | "—") => foreign("write a plain `-`"),
             (Kind::Unknown, "+=" | "-=" | "*=" | "/=") => foreign(&format!("write `x = x {} y`", &self.text[..1])),

@@ -63,7 +63,7 @@ pub enum Statement {
     While(Span, Expr, Block),
     Return(Span, Expr),
     Expr(Expr),
-    /// One that could not be parsed, with the names in it, any of which it may have meant to assign.
+    /// One that could not be parsed, with the names that it may have meant to assign.
     Broken(Vec<Name>),
 }
 

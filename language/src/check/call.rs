@@ -209,6 +209,7 @@ impl<'a> Checker<'a> {
     /// Whether `workflow` is already being walked. Each cycle is reported once, wherever it was entered.
     fn recurs(&mut self, workflow: &'a Workflow, span: Span) -> bool {
         let Some(start) = self.stack.iter().position(|visit| ptr::eq(visit.workflow, workflow)) else { return false };
+        self.steps += self.recursive.len() / 64;
         if !self.recursive.iter().any(|&known| ptr::eq(known, workflow)) {
             let cycle: Vec<&Workflow> = self.stack[start..].iter().map(|visit| visit.workflow).collect();
             let others: Vec<String> = cycle[1..].iter().map(|other| format!("`{}`", other.name.text)).collect();

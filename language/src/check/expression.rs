@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use dunlin_common::program::{Literal, OpKind};
-use dunlin_common::{text, value};
+use dunlin_common::value;
 
 use super::statement::Ending;
 use super::{Checked, Checker};
@@ -88,13 +88,11 @@ impl<'a> Checker<'a> {
                 "give it a starting value before the loop".into(),
             ),
             _ => {
-                let names = self.scope.names();
                 let constant = ["true", "false", "inf", "nan"].into_iter().find(|word| word.eq_ignore_ascii_case(text));
                 let help = match constant {
                     Some(word) => format!("write `{word}`"),
                     None if self.is_callable(text) => format!("to call it, write `{text}(...)`"),
-                    None if names.is_empty() => format!("assign it first, or write \"{text}\" if it is text"),
-                    None => self.choose(text, "variables", &names),
+                    None => self.choose(text, "variables", &self.scope.names()) + "; text goes in double quotes",
                 };
                 (format!("there is no variable `{text}`"), help)
             }
@@ -164,7 +162,7 @@ impl<'a> Checker<'a> {
         let message = if depth > value::DEPTH_MAX {
             format!("records and lists are nested more than {} deep", value::DEPTH_MAX)
         } else if fields > FIELDS_MAX {
-            format!("this has more than {}, counting those inside others", text::count(FIELDS_MAX, "field"))
+            format!("this has more than {FIELDS_MAX} fields, counting those inside others")
         } else {
             return self.emit(kind, ty, span);
         };

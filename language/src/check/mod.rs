@@ -92,7 +92,8 @@ struct Checker<'a> {
 impl<'a> Checker<'a> {
     fn file(&mut self, file: &'a File, given: &[&str]) -> Checked<Option<Program>> {
         let first = &file.workflows[0];
-        if first.body.is_some() {
+        // With the syntax wrong, the caller had no signature to go by.
+        if self.mistakes.is_empty() {
             self.given(first, given);
         }
         for workflow in file.workflows.iter().filter(|workflow| workflow.body.is_some()) {
@@ -110,10 +111,10 @@ impl<'a> Checker<'a> {
             .filter_map(|param| Some((param.name.text.to_string(), param.kind?)))
             .collect();
         let mut ids = self.start(first, inputs.len());
-        let args = first
-            .params
-            .iter()
-            .map(|param| is_given(&param).then(|| Val::new(ids.next().unwrap_or_default(), declared(param))));
+        let args = first.params.iter().map(|param| {
+            let input = if is_given(&param) { ids.next() } else { None };
+            input.map(|id| Val::new(id, declared(param)))
+        });
         let result = self.workflow(first, args.collect())?;
         let builder = std::mem::take(&mut self.builder);
         Ok(self.mistakes.is_empty().then(|| builder.finish(&first.name.text, inputs, result.id)))

@@ -4,10 +4,9 @@ use dunlin_common::program::Literal;
 use dunlin_common::text;
 
 use super::{Parsed, Parser, fail};
-use crate::lexer::{Kind, Token};
+use crate::lexer::{CONTINUE, Kind, Token};
 use crate::syntax::{Block, Call, Expr, ExprKind, Fold, If, Map, Name, Operator, Span, Statement, Tree};
 
-pub const CONTINUE: &str = "to continue a line, end it with the operator, or put the whole in brackets";
 const RECORD: &str = "a record names each of its fields: `(total: x, n: y)`";
 const MAP: &str = "write `map p in data { ... }`, or `map u, v in us, vs { ... }`";
 const TREE: &str = "write `tree a, b in parts { ... }`, or `tree a, b in parts across \"time\" { ... }`";

@@ -184,8 +184,9 @@ impl<'a> Parser<'a> {
                 "remove it, or an earlier one that came too soon",
             );
         }
-        if !self.sees("workflow") && self.peek().kind == Kind::Name {
-            return fail(self.peek().span, format!("expected `workflow`, but found `{}`", self.peek().text), HEADING);
+        if self.starts_statement() {
+            let help = "move it inside one, or remove an earlier `}` that came too soon";
+            return fail(self.peek().span, "this statement is outside any workflow", help);
         }
         let summary = self.comment_above();
         self.expect("workflow", HEADING)?;
@@ -248,6 +249,7 @@ impl<'a> Parser<'a> {
         self.expect("{", "a block goes in braces: `{ ... }`")?;
         let outer = self.bracketed;
         let mut statements = Vec::new();
+        let mut indent = u32::MAX;
         loop {
             while self.eat(";") {}
             if self.sees("}") {
@@ -262,7 +264,10 @@ impl<'a> Parser<'a> {
             }
             let start = self.at;
             self.bracketed = false;
-            let statement = self.statement(statements.last());
+            let follows_call =
+                matches!(statements.last(), Some(Statement::Expr(expr)) if matches!(*expr.kind, ExprKind::Call(_)));
+            let statement = self.statement(follows_call || self.peek().indent > indent);
+            indent = self.tokens[start].indent;
             statements.push(statement.unwrap_or_else(|mistake| self.recover(start, *mistake)));
         }
         let close = self.next();
@@ -273,20 +278,19 @@ impl<'a> Parser<'a> {
         Ok(Block { statements, end: close.span })
     }
 
-    fn statement(&mut self, before: Option<&Statement>) -> Parsed<Statement> {
+    fn statement(&mut self, seems_to_continue: bool) -> Parsed<Statement> {
         let first = self.peek();
-        let follows_call = matches!(before, Some(Statement::Expr(expr)) if matches!(*expr.kind, ExprKind::Call(_)));
         let statement = if first.is_word() && self.ahead(1).text == "=" {
-            let name = self.name("")?;
+            let name = self.name("an assignment is `name = value`")?;
             self.next();
             Statement::Assign(name, self.expression()?)
         } else if self.eat("while") {
             Statement::While(first.span, self.condition()?, self.nested(Self::block)?)
         } else if self.eat("return") {
             Statement::Return(first.span, self.expression()?)
-        } else if first.starts_line && first.text == "-" && follows_call {
+        } else if first.starts_line && first.text == "-" && seems_to_continue {
             // Read as two statements, `f(x)` and `-y` would quietly give the block the wrong value.
-            return fail(first.span, "this `-` does not continue the line above", expression::CONTINUE);
+            return fail(first.span, "this `-` does not continue the line above", lexer::CONTINUE);
         } else {
             Statement::Expr(self.expression()?)
         };
@@ -309,7 +313,7 @@ impl<'a> Parser<'a> {
         self.mistakes.push(mistake);
         let failed = std::mem::replace(&mut self.at, start);
         let (mut braces, mut brackets) = (0usize, 0usize);
-        let mut names = Vec::new();
+        let (mut names, mut before_equals) = (Vec::new(), true);
         while !self.leaves_workflow() {
             let token = self.peek();
             if braces == 0 && self.at > start && self.at >= failed {
@@ -328,7 +332,10 @@ impl<'a> Parser<'a> {
                 _ => {}
             }
             let word = self.word();
-            names.extend((token.kind == Kind::Name).then_some(word));
+            before_equals &= !token.text.ends_with('=');
+            if token.kind == Kind::Name && (before_equals || self.sees("=")) {
+                names.push(word);
+            }
         }
         Statement::Broken(names)
     }
