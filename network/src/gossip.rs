@@ -33,8 +33,11 @@ enum Gossip {
 }
 
 impl Network {
-    /// Synchronises with a few live members now and then, and at once on any news.
+    /// Announces this server to all, then synchronises with a few now and then, and on any news.
     pub(crate) async fn gossip(self: Arc<Self>) {
+        for member in self.ledger.read().members.others() {
+            self.start_synchronising(member);
+        }
         loop {
             let _ = timeout(ROUND_PAUSE_MAX, self.news.notified()).await;
             let me = self.identity.id();

@@ -87,12 +87,7 @@ impl Network {
         let (to_others, others) = port::queue();
         tokio::spawn(port::accept(listener, to_swarm, to_others));
         tokio::spawn(self.clone().gossip());
-        self.meet_members()?;
         Ok(others)
-    }
-
-    fn meet_members(&self) -> Result<()> {
-        self.ledger.read().members.others().try_for_each(|member| self.peer(member).map(drop))
     }
 
     pub(crate) fn shared(&self) -> Arc<Self> {
@@ -136,7 +131,7 @@ impl Network {
         let task = tokio::task::spawn_blocking(move || {
             if edit(&network.ledger)? {
                 network.news.notify_one();
-                network.meet_members()?;
+                network.ledger.read().members.others().try_for_each(|member| network.peer(member).map(drop))?;
             }
             Ok(())
         });

@@ -1,5 +1,6 @@
 //! Keeping in touch with one other member: dialling, redialling, and knowing whether it is alive.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use crate::swarm::no_answer;
 
 /// From looking up the name to being recognised as a member: about five round trips.
 pub const DIAL_TIMEOUT: Duration = Duration::from_millis(4500);
+const FIRST_DIAL_MILLISECONDS: Range<u64> = 200..1000;
 /// The pause between dials that no call asked for doubles from the first to the second.
 const REDIAL_PAUSE_MIN: Duration = Duration::from_millis(100);
 const REDIAL_PAUSE_MAX: Duration = Duration::from_secs(10);
@@ -88,6 +90,8 @@ impl Peer {
     pub async fn keep_in_touch(self: Arc<Self>) {
         let mut changes = self.contact.subscribe();
         let mut pause = REDIAL_PAUSE_MIN;
+        // Two servers learn of each other at the same moment, and one link between them is enough.
+        sleep(Duration::from_millis(fastrand::u64(FIRST_DIAL_MILLISECONDS))).await;
         loop {
             if let Ok(link) = self.link().await {
                 link.closed().await;
