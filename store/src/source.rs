@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::decode::Scalar;
 use crate::file::DataFile;
 use crate::netcdf;
-use crate::stored::Stored;
+use crate::stored::{Stored, readable_whole};
 
 /// From here on, neighbouring integers share a float64.
 const EXACT_INTEGER_END: f64 = (1u64 << 53) as f64;
@@ -55,7 +55,7 @@ impl Source {
                 let codes = stored.read_whole(file)?;
                 let (&width, texts) = stored.shape.split_last().expect("characters have an axis of their own");
                 if width == 0 {
-                    return Ok(vec![String::new(); crate::stored::readable_whole(texts)?]);
+                    return Ok(vec![String::new(); readable_whole(texts)?]);
                 }
                 Ok(codes.chunks(width).map(|codes| text(codes, stored.encoding.scalar)).collect())
             }

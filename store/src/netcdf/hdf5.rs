@@ -7,13 +7,14 @@ use hdf5_reader::btree_v1::{self, BTreeV1Key};
 use hdf5_reader::chunk_index::{self, ChunkEntry};
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::HdfMessage;
+use hdf5_reader::messages::datatype::StringSize;
 use hdf5_reader::messages::fill_value::FillTime;
 use hdf5_reader::messages::filter_pipeline::FilterDescription;
 use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 use hdf5_reader::storage::{BlockCacheStorage, FileStorage};
 use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, extensible_array, fixed_array, reference};
 use netcdf_reader::nc4::groups;
-use netcdf_reader::{NcGroup, NcMetadataMode, NcType, NcVariable};
+use netcdf_reader::{NcAttrValue, NcAttribute, NcGroup, NcMetadataMode, NcType, NcVariable};
 
 use super::{packing, stored_shape, text_attribute};
 use crate::chunks::{Chunk, Chunked, Filter};
@@ -35,6 +36,9 @@ const DEFLATE_RATIO_MAX: u64 = 1032;
 /// How many more cells a variable may have than its file could hold: those that were never written.
 const UNWRITTEN_VALUES_MAX: u64 = 1 << 32;
 
+/// Code 1 of the fill value message, which HDF5 defines as "never" and this version of the library misnames.
+const NEVER_FILLED: FillTime = FillTime::Always;
+
 pub struct Hdf5(Hdf5File);
 
 impl Hdf5 {
@@ -52,9 +56,20 @@ impl Hdf5 {
     /// A group, and the names of its subgroups.
     pub fn group(&self, path: &str) -> Result<(NcGroup, Vec<String>)> {
         // One odd attribute must not cost the whole file. `check_understood` is strict where it matters.
-        let group = groups::build_group_at_path(&self.0, path, NcMetadataMode::Lossy, false).map_err(damaged)?;
-        let (subgroups, _) = self.0.group(path).and_then(|group| group.member_names()).map_err(damaged)?;
-        Ok((group, subgroups))
+        let mut group = groups::build_group_at_path(&self.0, path, NcMetadataMode::Lossy, false).map_err(damaged)?;
+        let (subgroups, datasets) = self.0.group(path).and_then(|group| group.members()).map_err(damaged)?;
+        // The library drops text that is not UTF-8, such as a Latin-1 degree sign. Its classic reader keeps it.
+        for variable in group.variables.iter_mut().filter(|variable| variable.attribute("units").is_none()) {
+            let dataset = datasets.iter().find(|dataset| dataset.name() == variable.name);
+            let units = dataset.and_then(|dataset| dataset.attribute("units").ok());
+            if let Some(units) =
+                units.filter(|units| matches!(units.datatype, Datatype::String { size: StringSize::Fixed(_), .. }))
+            {
+                let value = NcAttrValue::Chars(String::from_utf8_lossy(&units.raw_data).into_owned());
+                variable.attributes.push(NcAttribute { name: units.name, value });
+            }
+        }
+        Ok((group, subgroups.iter().map(|subgroup| subgroup.name().into()).collect()))
     }
 
     pub fn source(&self, file: &DataFile, path: &str, variable: &NcVariable) -> Result<Source> {
@@ -107,7 +122,7 @@ impl Hdf5 {
         let name = dataset.name();
         let header = self.0.get_or_parse_header(dataset.address()).map_err(damaged)?;
         let width = encoding.scalar.bytes();
-        let (mut layout, mut filters) = (None, Vec::new());
+        let (mut layout, mut filters, mut filled) = (None, Vec::new(), true);
         for message in &header.messages {
             match message {
                 HdfMessage::DataLayout(message) => layout = Some(&message.layout),
@@ -115,6 +130,7 @@ impl Hdf5 {
                     filters =
                         pipeline.filters.iter().map(|described| filter(described, width)).collect::<Result<_>>()?;
                 }
+                HdfMessage::FillValue(fill) => filled &= fill.fill_time != NEVER_FILLED,
                 HdfMessage::ExternalFiles(_) => return Err(unsupported(name, "keeps its values in other files")),
                 _ => {}
             }
@@ -127,11 +143,10 @@ impl Hdf5 {
             return Err(inconsistent());
         }
         let bytes = bytes_of(shape, width);
+        let absent = if filled { fill_value(dataset, encoding) } else { f64::NAN };
         match layout.ok_or_else(inconsistent)? {
             DataLayout::Compact { data } if Some(data.len() as u64) == bytes => Ok(Layout::Inline(data.clone())),
-            DataLayout::Contiguous { address, .. } if self.is_unwritten(*address) => {
-                Ok(Layout::Constant(unwritten_value(dataset, encoding)))
-            }
+            DataLayout::Contiguous { address, .. } if self.is_unwritten(*address) => Ok(Layout::Constant(absent)),
             DataLayout::Contiguous { address, size } if Some(*size) == bytes => {
                 file.require_bytes(address.checked_add(*size))?;
                 Ok(Layout::RowMajor { offset: *address })
@@ -148,7 +163,6 @@ impl Hdf5 {
                         unsupported(name, &format!("has chunks over the limit of {CHUNK_BYTES_MAX} bytes"))
                     })?;
                 let entries = self.entries(dataset, *address, dims, chunk_indexing.as_ref(), width).map_err(damaged)?;
-                let absent = unwritten_value(dataset, encoding);
                 let mut chunked = Chunked { chunk, extent, filters, table: Vec::new(), absent };
                 chunked.table = table(file, &chunked, chunk_bytes, &entries)?;
                 Ok(Layout::Chunked(Box::new(chunked)))
@@ -247,12 +261,12 @@ fn table(file: &DataFile, chunked: &Chunked, chunk_bytes: u64, entries: &[ChunkE
 }
 
 /// What HDF5 gives for cells that have no storage, decoded.
-fn unwritten_value(dataset: &Dataset, encoding: &Encoding) -> f64 {
+fn fill_value(dataset: &Dataset, encoding: &Encoding) -> f64 {
     let zero = [0; size_of::<f64>()];
     let fill = dataset.fill_value();
     let bytes = fill.and_then(|fill| fill.value.as_deref()).filter(|bytes| !bytes.is_empty()).unwrap_or(&zero);
     let mut value = [f64::NAN];
-    if fill.is_none_or(|fill| fill.fill_time != FillTime::Never) && bytes.len() >= encoding.scalar.bytes() {
+    if bytes.len() >= encoding.scalar.bytes() {
         encoding.decode(bytes, false, &mut value);
     }
     value[0]

@@ -149,10 +149,10 @@ pub fn describe(file: &DataFile, container: &Container, wanted: Option<&str>, as
 }
 
 /// Gives `coord` its labels, calendar and attributes.
-fn read_coord(file: &DataFile, mut source: Source, attributes: &[NcAttribute], mut coord: Coord) -> Result<Coord> {
+fn read_coord(file: &DataFile, source: Source, attributes: &[NcAttribute], mut coord: Coord) -> Result<Coord> {
     let attribute = |key: &str| Some((key.to_owned(), text_attribute(attributes, key)?));
     coord.attrs = DESCRIPTIVE.into_iter().filter_map(attribute).collect();
-    let Source::Numbers(stored) = &mut source else {
+    let Source::Numbers(stored) = &source else {
         coord.labels = Labels::Texts(source.read_texts(file)?);
         // Where characters run along one of the data's dimensions, each is a label.
         if let (Source::Characters(stored), false) = (&source, coord.is_well_formed()) {

@@ -41,7 +41,12 @@ def classic(cases):
                 put(nc, f"fixed_{dtype}", ("x",), noise(3, dtype))
                 nc.createVariable(f"unwritten_{dtype}", dtype, ())
         cases.every_variable(path)
-    for records, width, names in [(0, 3, "ab"), (7, 3, "a"), (40000, 9, "ab"), (3, 40001, "ab")]:
+    for records, width, names in [
+        (0, 3, "ab"),
+        (7, 3, "a"),
+        (40000, 9, "ab"),
+        (3, 40001, "ab"),
+    ]:
         path = cases.scratch / f"records_{records}.nc"
         with create(path, "NETCDF3_CLASSIC", t=None, x=width) as nc:
             for name in names:
@@ -51,7 +56,12 @@ def classic(cases):
 
 def chunks(cases):
     path, dims, shape = cases.scratch / "chunks.nc", ("t", "y", "x"), (7, 50, 61)
-    filters = [{}, {"zlib": True}, {"zlib": True, "shuffle": False}, {"fletcher32": True}]
+    filters = [
+        {},
+        {"zlib": True},
+        {"zlib": True, "shuffle": False},
+        {"fletcher32": True},
+    ]
     filters.append({"zlib": True, "fletcher32": True})
     with create(path, t=None, y=50, x=61) as nc:
         for dtype in ALL_TYPES:
@@ -59,11 +69,25 @@ def chunks(cases):
                 endian, order = [("little", "<"), ("big", ">")][RNG.integers(2)]
                 chunk = [RNG.choice([1, RNG.integers(2, size), size]) for size in shape]
                 options = {"chunksizes": chunk, "endian": endian, **options}
-                put(nc, f"{dtype}_{number}", dims, noise(shape, order + dtype), **options)
+                put(
+                    nc,
+                    f"{dtype}_{number}",
+                    dims,
+                    noise(shape, order + dtype),
+                    **options,
+                )
         put(nc, "contiguous", dims[1:], noise(shape[1:], ">f4"), endian="big")
         put(nc, "short", dims, noise((3, 50, 61), "f4"), chunksizes=(2, 50, 61))
-        put(nc, "sparse", dims, noise((7, 9, 9), "i2"), chunksizes=(9, 8, 8), fill_value=-5)
+        put(
+            nc,
+            "sparse",
+            dims,
+            noise((7, 9, 9), "i2"),
+            chunksizes=(9, 8, 8),
+            fill_value=-5,
+        )
         nc.createVariable("no_chunks", "f4", dims)
+        nc.createVariable("no_bytes", "i1", dims[1:], zlib=True)
         nc.createVariable("no_storage", "f8", dims[1:])
     cases.every_variable(path)
     with create(path := cases.scratch / "nofill.nc", t=None) as nc:
@@ -78,7 +102,11 @@ def chunk_indexes(cases):
     """Each of HDF5's indexes, a compact layout, and a chunk that skipped a filter."""
     values = noise((9, 11), "f4")
     packed = {"compression": "gzip", "shuffle": True}
-    kinds = {"single": {"chunks": (9, 11)}, "fixed": {}, "roomy": {"maxshape": (20, 30)}}
+    kinds = {
+        "single": {"chunks": (9, 11)},
+        "fixed": {},
+        "roomy": {"maxshape": (20, 30)},
+    }
     kinds |= {"rows": {"maxshape": (None, 30)}, "columns": {"maxshape": (9, None)}}
     kinds |= {"both": {"maxshape": (None, None)}}
     for libver in ("earliest", "latest"):
@@ -92,13 +120,19 @@ def chunk_indexes(cases):
             compact.set_layout(h5py.h5d.COMPACT)
             f.create_dataset("compact", data=values, dcpl=compact)
             early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            f.create_dataset("implicit", data=values, chunks=(4, 3), maxshape=(20, 30), dcpl=early)
+            f.create_dataset(
+                "implicit", data=values, chunks=(4, 3), maxshape=(20, 30), dcpl=early
+            )
             masked = f.create_dataset("masked", data=values, chunks=(4, 3), **packed)
-            masked.id.write_direct_chunk((4, 3), values[4:8, 3:6].tobytes(), filter_mask=3)
+            masked.id.write_direct_chunk(
+                (4, 3), values[4:8, 3:6].tobytes(), filter_mask=3
+            )
             f.create_dataset("lzf", data=values, compression="lzf")
             names = list(f)
             for axis, dim in enumerate("yx"):
-                f.create_dataset(dim, data=np.arange(values.shape[axis])).make_scale(dim)
+                f.create_dataset(dim, data=np.arange(values.shape[axis])).make_scale(
+                    dim
+                )
                 for name in names:
                     f[name].dims[axis].attach_scale(f[dim])
             f["plain"] = values
@@ -114,19 +148,49 @@ def marks(cases):
     signless = {"_Unsigned": "true"}
     table = {
         "wide_mark": ("f4", [1e20, 1], {"missing_value": 1e20}, [NAN, 1]),
-        "narrow_mark": ("f8", [1e20, f4(1e20)], {"missing_value": f4(1e20)}, [NAN, NAN]),
+        "narrow_mark": (
+            "f8",
+            [1e20, f4(1e20)],
+            {"missing_value": f4(1e20)},
+            [NAN, NAN],
+        ),
         "text_mark": ("f4", [-999, 1], {"missing_value": "-999."}, [NAN, 1]),
-        "unfit": ("i2", [0, 32767], {"missing_value": [1e20, 0.5, NAN, 65536]}, [0, 32767]),
+        "unfit": (
+            "i2",
+            [0, 32767],
+            {"missing_value": [1e20, 0.5, NAN, 65536]},
+            [0, 32767],
+        ),
         "many": ("i4", [4, 5], {"missing_value": [1, 2, 3, 4]}, [NAN, 5]),
         "exact": ("i8", [big, big + 1], {"missing_value": big + 1}, [big, NAN]),
         "byte": ("i1", [-127, -1], {"missing_value": i2(255)}, [-127, -1]),
-        "unsigned": ("i2", [-32767, -1], {**signless, "missing_value": i2(-1)}, [32769, NAN]),
-        "unsigned_max": ("i1", [-2, -3], {**signless, "valid_max": np.int8(-3)}, [NAN, 253]),
+        "unsigned": (
+            "i2",
+            [-32767, -1],
+            {**signless, "missing_value": i2(-1)},
+            [32769, NAN],
+        ),
+        "unsigned_max": (
+            "i1",
+            [-2, -3],
+            {**signless, "valid_max": np.int8(-3)},
+            [NAN, 253],
+        ),
         "range": ("i2", [4, 9], {**packed, "valid_range": i2([0, 8])}, [302, NAN]),
         "fraction": ("i2", [0, 1], {"valid_min": 0.5, "valid_max": 1e9}, [NAN, 1]),
         "rounded": ("f4", [0.1, 0.2], {"valid_max": 0.1}, [f4(0.1), NAN]),
-        "odd_text": ("f4", [1, 2], {"units": b"\xb0C", "comment": "", "none": f4([])}, [1, 2]),
-        "unclear": ("i2", [4, 9], {**packed, "valid_range": f4([150, 400])}, "unpacked"),
+        "odd_text": (
+            "f4",
+            [1, 2],
+            {"units": b"\xb0C", "comment": "", "none": f4([])},
+            [1, 2],
+        ),
+        "unclear": (
+            "i2",
+            [4, 9],
+            {**packed, "valid_range": f4([150, 400])},
+            "unpacked",
+        ),
         "bad_scale": ("i2", [4, 9], {"scale_factor": "half"}, "not a number"),
         "huge": ("i8", [2**53 + 1, 1], {}, "2^53"),
     }
@@ -142,8 +206,19 @@ def marks(cases):
 
 
 def times(cases):
-    calendars = ["standard", "proleptic_gregorian", "julian", "365_day", "366_day", "360_day"]
-    units = ["days since 1500-02-28 06:00:00", "hours since 1-1-1", "seconds since 2000-1-1 0:0:0 +05:30"]
+    calendars = [
+        "standard",
+        "proleptic_gregorian",
+        "julian",
+        "365_day",
+        "366_day",
+        "360_day",
+    ]
+    units = [
+        "days since 1500-02-28 06:00:00",
+        "hours since 1-1-1",
+        "seconds since 2000-1-1 0:0:0 +05:30",
+    ]
     with create(path := cases.scratch / "times.nc") as nc:
         for calendar in calendars:
             for number, unit in enumerate(units):
@@ -156,13 +231,29 @@ def times(cases):
 
 def labelled(cases):
     ds = xr.Dataset(
-        {"tas": (("time", "site"), noise((3, 2), "f4"), {"note": "", "grid_mapping": "crs"}), "crs": 0},
-        {"time": xr.date_range("2001-01-01", periods=3, freq="7h"), "site": ["Oslo", "Tromsø"]},
+        {
+            "tas": (
+                ("time", "site"),
+                noise((3, 2), "f4"),
+                {"note": "", "grid_mapping": "crs"},
+            ),
+            "crs": 0,
+        },
+        {
+            "time": xr.date_range("2001-01-01", periods=3, freq="7h"),
+            "site": ["Oslo", "Tromsø"],
+        },
     ).assign_coords(height=2.0, code=("site", np.array([b"ab", b"c"])), model="m1")
-    for engine, fmt in [("netcdf4", "NETCDF4"), ("h5netcdf", "NETCDF4"), ("netcdf4", "NETCDF3_CLASSIC")]:
+    for engine, fmt in [
+        ("netcdf4", "NETCDF4"),
+        ("h5netcdf", "NETCDF4"),
+        ("netcdf4", "NETCDF3_CLASSIC"),
+    ]:
         path = cases.scratch / f"small_{engine if fmt == 'NETCDF4' else 'classic'}.nc"
         encoding = {"tas": {"zlib": True} if fmt == "NETCDF4" else {}}
-        ds.to_netcdf(path, engine=engine, format=fmt, unlimited_dims=["time"], encoding=encoding)
+        ds.to_netcdf(
+            path, engine=engine, format=fmt, unlimited_dims=["time"], encoding=encoding
+        )
         cases.every_variable(path)
         cases.array(path, "", ds.tas, ds.tas.dims)
         cases.add(path, "site", refusal="--as set")
@@ -171,11 +262,18 @@ def labelled(cases):
         put(nc, "x", ("y",), noise(3, "f4"))
         put(nc, "y", ("y", "x"), noise((3, 2), "f4"))
         put(nc, "old", ("old",), noise(2, "f4"))
-        put(nc, "v", ("y", "x", "old"), noise((3, 2, 2), "f4"), {"coordinates": "absent"})
+        put(
+            nc,
+            "v",
+            ("y", "x", "old"),
+            noise((3, 2, 2), "f4"),
+            {"coordinates": "absent"},
+        )
         put(nc.createGroup("a/b"), "w", ("old",), np.array([1.0, 2.0]))
     with netCDF4.Dataset(path, "a") as nc:
-        nc.renameVariable("old", "new")
         nc.renameDimension("old", "new")
+        nc.renameVariable("old", "new")
+    with netCDF4.Dataset(path) as nc:
         coords = [["new", nc["new"][:].tolist()]]
     cases.every_variable(path)
     cases.array(path, "a/b/w", [1, 2], ["new"], coords=coords)
@@ -187,7 +285,9 @@ def labelled(cases):
         var = nc.create_variable("v", ("t",), "f4", fillvalue=-1, chunks=(2,))
         nc.resize_dimension("t", 5)
         var[:1] = 3
-    cases.array(path, "", [3, NAN, NAN, NAN, NAN], ["t"])
+        nc.create_variable("zeros", ("t",), "f4", chunks=(2,))[:1] = 3
+    cases.array(path, "zeros", [3, 0, 0, 0, 0], ["t"])
+    cases.array(path, "v", [3, NAN, NAN, NAN, NAN], ["t"])
 
 
 def npy(cases):
@@ -197,9 +297,19 @@ def npy(cases):
             np.lib.format.write_array(file, values, version)
         return path
 
-    arrays = [noise((3, 4), order + dtype) for dtype in [*ALL_TYPES, "f2"] for order in "<>"]
-    arrays += [noise(5, "f4") > 0, np.array(2.5), np.zeros((0, 3)), np.arange(2**16, dtype="u2").view("f2")]
-    arrays += [np.asfortranarray(noise(shape, "f4")) for shape in [(3, 4, 5), (40000, 2), (90, 30, 40)]]
+    arrays = [
+        noise((3, 4), order + dtype) for dtype in [*ALL_TYPES, "f2"] for order in "<>"
+    ]
+    arrays += [
+        noise(5, "f4") > 0,
+        np.array(2.5),
+        np.zeros((0, 3)),
+        np.arange(2**16, dtype="u2").view("f2"),
+    ]
+    arrays += [
+        np.asfortranarray(noise(shape, "f4"))
+        for shape in [(3, 4, 5), (40000, 2), (90, 30, 40)]
+    ]
     for number, values in enumerate(arrays):
         cases.array(save(values, (number % 3 + 1, 0)), "", values)
     cases.add(save(np.array(["é", "abc", "é"])), "", as_set=True, texts=["é", "abc"])

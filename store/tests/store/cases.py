@@ -43,7 +43,7 @@ def labels(var):
         return np.ravel(var[...]).tolist()
     if var.dtype.kind == "S":
         var.set_auto_chartostring(False)
-        return netCDF4.chartostring(var[...]).ravel().tolist()
+        return netCDF4.chartostring(var[...], "utf-8").ravel().tolist()
     numbers = unpack(var).ravel()
     if " since " in getattr(var, "units", ""):
         calendar = getattr(var, "calendar", "standard")
@@ -52,7 +52,9 @@ def labels(var):
 
 
 def coordinates(nc, var):
-    for name in dict.fromkeys([*var.dimensions, *getattr(var, "coordinates", "").split()]):
+    for name in dict.fromkeys(
+        [*var.dimensions, *getattr(var, "coordinates", "").split()]
+    ):
         if name in nc.variables:
             is_char = nc[name].dtype == "S1"
             dims = nc[name].dimensions[:-1] if is_char else nc[name].dimensions
