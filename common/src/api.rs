@@ -1,1 +1,263 @@
-//! The objects of the HTTP API.
+//! The JSON objects of the HTTP API, which `--json` prints as they are.
+
+use serde::{Deserialize, Serialize};
+
+use crate::outcome::Outline;
+use crate::program::{Literal, Type};
+use crate::transport::{Member, Role};
+use crate::{Error, RunId};
+
+/// A map that keeps the order it was written in.
+pub type Ordered<T> = indexmap::IndexMap<String, T>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// A standard workflow's name; or, with `text`, the name that messages give that text.
+    pub workflow: String,
+    #[serde(default)]
+    pub text: Option<String>,
+    /// As they are typed on the command line.
+    #[serde(default)]
+    pub arguments: Ordered<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Being planned and dispatched.
+    Queued,
+    Running,
+    Complete,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub run: RunId,
+    pub state: State,
+    pub workflow: String,
+    pub arguments: Ordered<String>,
+    /// RFC 3339, by the coordinator's clock.
+    pub submitted: String,
+    pub outputs: Ordered<Output>,
+    pub stats: Stats,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stats {
+    pub seconds: f64,
+    pub pieces: usize,
+    pub sites: Vec<String>,
+    pub steps: u64,
+    pub coordinator_messages: u64,
+    pub bytes_between_sites: u64,
+    /// The size of the files that the run read where they lie.
+    pub bytes_at_sites: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub uri: String,
+    #[serde(flatten)]
+    pub content: Content,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub units: Option<String>,
+    /// Where `--out` wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Content {
+    /// Null is missing. JSON has no infinities, so they are the texts `inf` and `-inf`.
+    Scalar {
+        value: serde_json::Value,
+    },
+    /// `pieces` is above one while it is distributed over the sites.
+    Array {
+        dims: Vec<String>,
+        shape: Vec<usize>,
+        pieces: usize,
+    },
+    Set {
+        size: Option<usize>,
+    },
+    List {
+        size: usize,
+    },
+}
+
+impl Output {
+    pub fn new(uri: String, outline: Outline) -> Self {
+        let number = |number: f64| Content::Scalar {
+            value: if number.is_infinite() { number.to_string().into() } else { number.into() },
+        };
+        let (content, units) = match outline {
+            Outline::Scalar(Literal::Bool(truth)) => (Content::Scalar { value: truth.into() }, None),
+            Outline::Scalar(Literal::Int(int)) => (Content::Scalar { value: int.into() }, None),
+            Outline::Scalar(Literal::Text(text)) => (Content::Scalar { value: (*text).into() }, None),
+            Outline::Scalar(Literal::Number(value)) => (number(value), None),
+            Outline::Measure { value, units } => (number(value), units),
+            Outline::Array { dims, shape, units, pieces } => (Content::Array { dims, shape, pieces }, units),
+            Outline::Set { size } => (Content::Set { size }, None),
+            Outline::List { len } => (Content::List { size: len }, None),
+        };
+        Self { uri, content, units, file: None }
+    }
+}
+
+/// What `dunlin plan` shows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub workflow: String,
+    pub lead: String,
+    pub sites: Vec<String>,
+    pub pieces: usize,
+    pub data: Vec<DataPreview>,
+    pub stages: Vec<StagePreview>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DataPreview {
+    pub argument: String,
+    pub dims: Ordered<usize>,
+    pub cut: Vec<String>,
+    /// By site.
+    pub pieces: Ordered<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagePreview {
+    pub place: String,
+    pub construct: String,
+    /// In a loop, so once a round.
+    pub repeats: bool,
+    /// By site; empty where that depends on what the run computes.
+    pub pieces: Ordered<usize>,
+    pub moves: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub site: String,
+    pub url: String,
+    pub roles: Vec<Role>,
+    pub alive: bool,
+    pub key: String,
+}
+
+impl From<Member> for Peer {
+    fn from(member: Member) -> Self {
+        let Member { id, name, site_name, url, roles, alive, .. } = member;
+        Self { name, site: site_name, url, roles, alive, key: id.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dataset {
+    /// `SITE/NAME`
+    pub name: String,
+    pub uri: String,
+    pub pieces: usize,
+    pub sites: Vec<String>,
+    /// Why a run on it would be refused just now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Publication {
+    /// `NAME`, or `SITE/NAME` to add to another site's data set.
+    pub name: String,
+    /// `GLOB#VARIABLE`, on the server.
+    pub files: String,
+    #[serde(default)]
+    pub along: Vec<String>,
+    #[serde(default)]
+    pub as_set: bool,
+    #[serde(default)]
+    pub allow: Vec<String>,
+    #[serde(default)]
+    pub contributors: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FunctionEntry {
+    pub name: String,
+    pub namespace: String,
+    pub signature: String,
+    pub summary: String,
+    /// At the first of the sites.
+    pub uri: String,
+    pub sites: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workflow {
+    pub name: String,
+    pub summary: String,
+    pub parameters: Vec<Parameter>,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parameter {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: Type,
+    pub default: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub ticket: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Join {
+    pub ticket: String,
+    /// Go ahead even if that merges two groups.
+    #[serde(default)]
+    pub merge: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Joined {
+    Joined {
+        peers: Vec<Peer>,
+    },
+    /// Nothing was changed, and the ticket is unused.
+    WouldMerge {
+        ours: Vec<String>,
+        theirs: Vec<String>,
+    },
+}
+
+/// The body of every response with an error status.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+    pub detail: Error,
+}

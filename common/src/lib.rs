@@ -1,5 +1,5 @@
 //! The vocabulary that Dunlin's roles share: values, programs, plans, messages, and the traits
-//! through which the roles meet. Nothing here touches a socket, a file or a clock.
+//! through which the roles meet. Nothing here touches a socket or a file.
 
 pub mod access;
 pub mod api;
@@ -7,14 +7,17 @@ pub mod array;
 pub mod calendar;
 pub mod codec;
 pub mod coord;
+pub mod cut;
 pub mod error;
 pub mod grid;
 pub mod ids;
 pub mod message;
+pub mod outcome;
 pub mod packed;
 pub mod pieces;
 pub mod plan;
 pub mod program;
+pub mod recipe;
 pub mod services;
 pub mod set;
 pub mod shelf;

@@ -1,9 +1,14 @@
 //! The requests that roles send one another. Each says which type answers it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use crate::outcome::Outcome;
+use crate::plan::Plan;
+use crate::recipe::Fetch;
 use crate::transport::{Request, Role};
-use crate::{DatasetId, Digest, ServerId};
+use crate::{DatasetId, Digest, RunId, ServerId};
 
 /// `user` is a user of the sender's site.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,4 +33,38 @@ pub struct Owned {
 
 impl Request for StoreRequest {
     const ROLE: Role = Role::Store;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ProcessorRequest {
+    /// The text of its `services.xml`: `String`.
+    Services,
+    /// From the coordinator, once a run: `()`.
+    Dispatch(Arc<Plan>),
+    /// From another processor of the run: `Answer`.
+    Fetch(Box<Fetch>),
+    /// To the lead, from whoever is watching: `Progress`.
+    Progress { run: RunId },
+    /// From the lead or the coordinator. All that the run holds is freed, and unless it is
+    /// `complete` its outputs too: `()`.
+    End { run: RunId, complete: bool },
+    /// To the lead. An output, joined if it is distributed: `(Packed, String)`, the second being
+    /// the workflow's name.
+    Output { user: String, run: RunId, name: String },
+    /// From the lead. Pieces of a distributed output, with their numbers: `Vec<(usize, Packed)>`.
+    Bundle { key: String },
+}
+
+impl Request for ProcessorRequest {
+    const ROLE: Role = Role::Processor;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CoordinatorRequest {
+    /// From the lead, when the run has ended: `()`.
+    Report { run: RunId, outcome: Outcome },
+}
+
+impl Request for CoordinatorRequest {
+    const ROLE: Role = Role::Coordinator;
 }

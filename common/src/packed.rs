@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Array, Coord, Error, Grid, Result, Set, Value, codec};
+use crate::{Array, Coord, Error, Grid, Labels, Result, Set, Value, codec};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Packed(Vec<Node>);
@@ -37,12 +37,18 @@ enum Numbers {
     Decoded(Vec<f64>),
 }
 
+impl Numbers {
+    fn as_slice(&self) -> &[f64] {
+        match self {
+            Self::Of(array) => array.values(),
+            Self::Decoded(values) => values,
+        }
+    }
+}
+
 impl Serialize for Numbers {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Of(array) => codec::floats::serialize(array.values(), serializer),
-            Self::Decoded(values) => codec::floats::serialize(values, serializer),
-        }
+        codec::floats::serialize(self.as_slice(), serializer)
     }
 }
 
@@ -91,6 +97,30 @@ impl Packed {
         };
         self.0.push(node);
         Ok(())
+    }
+
+    /// The bytes of its numbers and texts, with those of the coordinates that travel with it.
+    pub fn value_bytes(&self) -> u64 {
+        let texts = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
+        let labels = |coord: &CoordRef| match coord {
+            CoordRef::Known(_) => 0,
+            CoordRef::Inline(coord) => match &coord.labels {
+                Labels::Numbers(numbers) => size_of_val(&numbers[..]),
+                Labels::Texts(labels) => texts(labels),
+                Labels::Positions(range) => size_of_val(range),
+            },
+        };
+        let bytes = self.0.iter().map(|node| match node {
+            Node::Bool(_) | Node::Int(_) | Node::Number(_) => size_of::<f64>(),
+            Node::Text(text) => text.len(),
+            Node::Set(Set::Numbers(members)) => size_of_val(&**members),
+            Node::Set(Set::Texts(members)) => texts(members),
+            Node::Array { values, coords, .. } => {
+                size_of_val(values.as_slice()) + coords.iter().map(labels).sum::<usize>()
+            }
+            Node::List(_) | Node::Record(_) => 0,
+        });
+        bytes.sum::<usize>() as u64
     }
 
     pub fn unpack(self, known: &[Arc<Coord>]) -> Result<Value> {

@@ -1,1 +1,134 @@
-//! Plans.
+//! The one message that a processor gets from the coordinator for a run: a template with ranges.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::packed::Packed;
+use crate::program::{BlockId, Program};
+use crate::{DatasetId, Digest, Grid, RunId, ServerId};
+
+/// A processor's position in `Plan::processors`.
+pub type Holder = usize;
+
+/// The processor that walks the program.
+pub const LEAD: Holder = 0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub run: RunId,
+    /// A user of the coordinator's site.
+    pub user: String,
+    pub processors: Vec<ServerId>,
+    pub program: Program,
+    /// The bodies of the trees whose pieces may meet in any order.
+    pub commutative: Vec<BlockId>,
+    /// One for each of the program's inputs.
+    pub arguments: Vec<Argument>,
+    pub sources: Vec<Arc<Source>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Argument {
+    Value(Packed),
+    /// One of `Plan::sources`. It is gathered first unless the input is `distributed`.
+    Source(usize),
+}
+
+/// A data set, fitted together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub dataset: DatasetId,
+    /// The whole array's. Pieces take their coordinates from here, so all sites agree to the bit.
+    pub grid: Arc<Grid>,
+    pub units: Option<Arc<str>>,
+    /// Each piece is a set, and the grid only numbers them.
+    pub as_set: bool,
+    /// The grid's axes along which it is cut.
+    pub along: Vec<usize>,
+    pub parts: Vec<PartRef>,
+    pub orientations: Vec<Orientation>,
+    /// Every piece, in order.
+    pub ranges: Vec<PieceRange>,
+}
+
+/// One server's part, in the version that was planned for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartRef {
+    pub server: ServerId,
+    pub digest: Digest,
+}
+
+/// How a file's dimensions lie against the grid's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Orientation {
+    /// For each of the grid's axes, the file's, or none where the file is one entry of it.
+    pub file_axes: Vec<Option<usize>>,
+    /// The grid's axes along which the file runs the other way.
+    pub reversed: Vec<usize>,
+}
+
+/// Pieces of one size that follow one another both in a part's listing and along the last axis
+/// of the cut.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PieceRange {
+    pub part: usize,
+    pub pieces: Range<usize>,
+    pub orientation: usize,
+    /// Where the first piece lies along each axis of the cut.
+    pub window: Vec<Range<usize>>,
+}
+
+impl PieceRange {
+    /// Where its `nth` piece lies.
+    pub fn window_of(&self, nth: usize) -> impl Iterator<Item = Range<usize>> {
+        self.window.iter().enumerate().map(move |(axis, range)| {
+            let shift = if axis + 1 == self.window.len() { nth.saturating_mul(range.len()) } else { 0 };
+            range.start.saturating_add(shift)..range.end.saturating_add(shift)
+        })
+    }
+}
+
+/// The most pieces in one data set.
+pub const PIECES_MAX: usize = 20_000_000;
+
+impl Source {
+    pub fn pieces(&self) -> usize {
+        self.ranges.iter().map(|range| range.pieces.len()).fold(0, usize::saturating_add)
+    }
+
+    fn is_well_formed(&self, processors: &[ServerId]) -> bool {
+        let rank = self.grid.dims.len();
+        let lies_inside = |range: &PieceRange| {
+            let last = range.window_of(range.pieces.len().saturating_sub(1));
+            range.part < self.parts.len()
+                && range.orientation < self.orientations.len()
+                && range.window.len() == self.along.len()
+                && last
+                    .zip(&self.along)
+                    .all(|(range, &axis)| range.start <= range.end && range.end <= self.grid.shape[axis])
+        };
+        self.grid.check().is_ok()
+            && (1..=PIECES_MAX).contains(&self.pieces())
+            && self.along.iter().all(|&axis| axis < rank)
+            && self.parts.iter().all(|part| processors.contains(&part.server))
+            && self
+                .orientations
+                .iter()
+                .all(|way| way.file_axes.len() == rank && way.reversed.iter().all(|&axis| axis < rank))
+            && self.ranges.iter().all(lies_inside)
+    }
+}
+
+impl Plan {
+    /// Whether every number in it refers to something.
+    pub fn is_well_formed(&self) -> bool {
+        let known = |argument: &Argument| !matches!(argument, Argument::Source(index) if *index >= self.sources.len());
+        !self.processors.is_empty()
+            && self.program.is_well_formed()
+            && self.arguments.len() == self.program.inputs.len()
+            && self.arguments.iter().all(known)
+            && self.sources.iter().all(|source| source.is_well_formed(&self.processors))
+    }
+}

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::access::User;
 use crate::{Error, Kind, Result, ServerId, codec};
@@ -103,7 +105,32 @@ impl dyn Transport + '_ {
             None => error,
         })
     }
+
+    /// As `ask`, but repeats the request at growing intervals, for as long as `patience` after
+    /// the member first fails to answer.
+    pub async fn insist<Q: Request, R: DeserializeOwned>(
+        &self,
+        to: ServerId,
+        request: &Q,
+        patience: Duration,
+    ) -> Result<R> {
+        let (mut pause, mut first_failure) = (Duration::from_millis(50), None);
+        loop {
+            match self.ask(to, request).await {
+                Err(error) if error.kind() == Kind::Unreachable => {
+                    if first_failure.get_or_insert_with(Instant::now).elapsed() + pause > patience {
+                        return Err(error);
+                    }
+                }
+                answer => return answer,
+            }
+            tokio::time::sleep(pause).await;
+            pause = RETRY_INTERVAL_MAX.min(pause * 2);
+        }
+    }
 }
+
+const RETRY_INTERVAL_MAX: Duration = Duration::from_secs(30);
 
 /// Decodes what `ask` sent.
 pub fn open<Q: Request>(request: &[u8]) -> Result<Q> {

@@ -105,6 +105,13 @@ impl Value {
         }
     }
 
+    /// The value itself under `name`, or a record's fields, however deep, under `name.field`.
+    pub fn leaves(&self, name: &str) -> Vec<(String, &Self)> {
+        let Self::Record(record) = self else { return vec![(name.into(), self)] };
+        let dot = if name.is_empty() { "" } else { "." };
+        record.0.iter().flat_map(|(field, value)| value.leaves(&format!("{name}{dot}{field}"))).collect()
+    }
+
     /// Roughly the memory that the value holds, coordinates aside.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()

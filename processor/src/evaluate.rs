@@ -1,0 +1,132 @@
+//! Makes pieces from a recipe on a compute thread, given all that had to come from elsewhere.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dunlin_common::cut::{Portion, Slice};
+use dunlin_common::recipe::Stage;
+use dunlin_common::{Error, Grid, Result, Value};
+
+use crate::interpret::Body;
+use crate::recipe::{Method, Recipe, malformed};
+use crate::run::Run;
+
+/// A run, at one round of its innermost loop.
+#[derive(Clone)]
+pub struct Job {
+    pub run: Arc<Run>,
+    pub round: Stage,
+}
+
+/// What was fetched or combined beforehand, because compute threads never wait.
+#[derive(Default)]
+pub struct Supplies(BTreeMap<Stage, BTreeMap<Portion, Value>>);
+
+impl Supplies {
+    pub fn insert(&mut self, stage: &Stage, portion: Portion, value: Value) {
+        self.0.entry(stage.clone()).or_default().insert(portion, value);
+    }
+
+    fn get(&self, stage: &Stage, portion: &Portion) -> Option<Value> {
+        self.0.get(stage)?.get(portion).cloned()
+    }
+}
+
+impl Job {
+    /// Whether the value was made before this round of a loop, so that later rounds want it too.
+    pub fn outlives_round(&self, recipe: &Recipe) -> bool {
+        let fits = !matches!(recipe.method, Method::Source(index) if !self.run.sources[index].fits_in_cache);
+        fits && !recipe.stage.is_within(&self.round)
+    }
+
+    /// Only the last of a chain of values from before the round is worth keeping.
+    pub fn keeps(&self, consumer: &Recipe, input: &Recipe) -> bool {
+        consumer.stage.is_within(&self.round) && self.outlives_round(input)
+    }
+
+    pub fn cached(&self, recipe: &Recipe, piece: usize) -> Option<Value> {
+        self.run.cache.lock().get(&recipe.stage, piece)
+    }
+
+    /// `keep` says that the piece will be wanted again.
+    pub fn evaluate(&self, recipe: &Recipe, portion: &Portion, keep: bool, supplies: &Supplies) -> Result<Value> {
+        if let Some(supplied) = supplies.get(&recipe.stage, portion) {
+            return Ok(supplied);
+        }
+        if let (Method::Source(index), false) = (&recipe.method, keep) {
+            return self.run.sources[*index].read(&self.run, portion);
+        }
+        // The other slices of the piece are about to be wanted too.
+        let keep = keep || !portion.slices.is_empty();
+        let supplied = supplies.get(&recipe.stage, &Portion::whole(portion.piece));
+        let whole = match supplied.or_else(|| keep.then(|| self.cached(recipe, portion.piece)).flatten()) {
+            Some(whole) => whole,
+            None => {
+                let whole = self.make(recipe, portion.piece, supplies)?;
+                if keep {
+                    self.run.cache.lock().insert(&recipe.stage, portion.piece, &whole);
+                }
+                whole
+            }
+        };
+        portion.slices.iter().try_fold(whole, |value, slice| narrow(&value, slice))
+    }
+
+    fn make(&self, recipe: &Recipe, piece: usize, supplies: &Supplies) -> Result<Value> {
+        let operands = |body: &Body| -> Result<Vec<Value>> {
+            let evaluate = |(input, portion): (&Arc<Recipe>, Portion)| {
+                self.evaluate(input, &portion, self.keeps(recipe, input), supplies)
+            };
+            recipe.operands(piece).into_iter().map(evaluate).collect::<Result<_>>().map_err(self.run.blame(body.place))
+        };
+        match &recipe.method {
+            Method::Source(index) => self.run.sources[*index].read(&self.run, &Portion::whole(piece)),
+            Method::Held(pieces) => pieces.get(&piece).cloned().ok_or_else(malformed),
+            Method::Tree(tree) => operands(&tree.body)?.pop().ok_or_else(malformed),
+            Method::Map { inputs, body, .. } => {
+                let ([input], &Method::Source(index)) = (&inputs[..], &inputs[0].method) else {
+                    return body.call(&self.run, operands(body)?);
+                };
+                let pieces = &self.run.sources[index];
+                let value = match &self.run.code.blocks[body.block].fusion {
+                    Some(fusion) if !pieces.source.as_set && !self.keeps(recipe, input) => {
+                        let (grid, reader) = pieces.open(&self.run, piece)?;
+                        body.stream(&self.run, fusion, &reader, &grid, pieces.source.units.as_ref())
+                    }
+                    _ => body.call(&self.run, operands(body)?),
+                };
+                value.map_err(pieces.blame(piece))
+            }
+        }
+    }
+}
+
+/// The axis that a slice applies to. A value that no longer follows its piece along that
+/// dimension cannot be divided, and using it whole would count it more than once.
+pub fn sliced_axis(grid: &Grid, slice: &Slice) -> Result<usize> {
+    let fits = |axis: &usize| grid.shape[*axis] == slice.of && slice.start <= slice.end && slice.end <= slice.of;
+    grid.axis(&slice.dim).filter(fits).ok_or_else(|| indivisible(slice))
+}
+
+fn indivisible(slice: &Slice) -> Error {
+    let dim = &slice.dim;
+    Error::invalid(format!(
+        "pieces must be sliced along `{dim}` to line up here, but their values no longer run along `{dim}`"
+    ))
+    .remedy(format!(
+        "pair the data before reducing it, or combine the reduced pieces first with `tree … across \"{dim}\"`"
+    ))
+}
+
+fn narrow(value: &Value, slice: &Slice) -> Result<Value> {
+    match value {
+        Value::Array(array) => array.slice(sliced_axis(array.grid(), slice)?, slice.start..slice.end).map(Value::Array),
+        Value::Record(record) => record
+            .0
+            .iter()
+            .map(|(name, field)| Ok((name.clone(), narrow(field, slice)?)))
+            .collect::<Result<_>>()
+            .map(Value::Record),
+        _ => Err(indivisible(slice)),
+    }
+}

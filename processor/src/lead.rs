@@ -1,0 +1,208 @@
+//! The lead walks the program and decides its conditions, so no two machines can disagree about
+//! when a loop ends. Each operation starts as soon as the values it needs are there.
+
+use std::sync::{Arc, Weak};
+
+use dunlin_common::cut::Portion;
+use dunlin_common::outcome::Outline;
+use dunlin_common::plan::Argument;
+use dunlin_common::program::{Op, OpKind, Place, Type};
+use dunlin_common::recipe::{Selection, Stage};
+use dunlin_common::{Result, Value};
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use crate::evaluate::Job;
+use crate::exchange::all;
+use crate::interpret::{self, Body, holds, pick};
+use crate::recipe::{Recipe, WEIGHT_MAX};
+use crate::run::Run;
+use crate::{join, outputs};
+
+/// A call on values up to this size is quicker made on the spot than handed to the compute pool.
+pub const INLINE_BYTES_MAX: usize = 4096;
+
+pub async fn perform(run: &Arc<Run>) -> Result<Vec<(String, Outline)>> {
+    let (lead, job) = (Lead::default(), Job { run: run.clone(), round: Stage::default() });
+    let (plan, root) = (&run.plan, Stage::default());
+    let argument = |(slot, argument): (usize, &Argument)| {
+        let (job, stage, argument) = (&job, root.then(slot), argument.clone());
+        async move {
+            let kind = plan.program.inputs[slot].1;
+            match argument {
+                Argument::Value(value) => value.unpack(&[]),
+                Argument::Source(index) if kind == Type::Distributed => {
+                    Ok(Value::Distributed(Recipe::source(run, stage, index)))
+                }
+                Argument::Source(index) => gather(job, &Recipe::source(run, stage, index)).await,
+            }
+        }
+    };
+    let arguments: Vec<_> = plan.arguments.iter().enumerate().map(argument).collect();
+    let entry = Body { block: plan.program.entry(), captures: Vec::new(), place: Place::default() };
+    let outcome = async {
+        let results = lead.walk(&job, &root, &entry, all(arguments).await?).await?;
+        outputs::keep(&job, &results[0]).await
+    };
+    outcome.await.map_err(|error| error.at_site(run.site_name()))
+}
+
+#[derive(Default)]
+struct Lead {
+    /// The values that processors hold in place of recipes, while the program can still use them.
+    held: Mutex<Vec<(Stage, Weak<Recipe>)>>,
+}
+
+type Results<'a> = BoxFuture<'a, Result<Vec<Value>>>;
+
+enum Started<'a> {
+    Done(Value),
+    Pending(Results<'a>),
+}
+
+impl Lead {
+    fn walk<'a>(&'a self, job: &'a Job, path: &'a Stage, body: &'a Body, args: Vec<Value>) -> Results<'a> {
+        Box::pin(async move {
+            let (block, layout) = (&job.run.plan.program.blocks[body.block], &job.run.code.blocks[body.block]);
+            let mut slots = body.slots(&job.run, args);
+            let mut filled: Vec<bool> = (0..slots.len()).map(|slot| slot < block.params + block.captures).collect();
+            let mut waiting: Vec<usize> = (0..block.ops.len()).collect();
+            let mut pending = FuturesUnordered::new();
+            loop {
+                for index in std::mem::take(&mut waiting) {
+                    let first = layout.first_slots[index];
+                    if !layout.needs[index].iter().all(|&slot| filled[slot]) {
+                        waiting.push(index);
+                        continue;
+                    }
+                    let op = &block.ops[index];
+                    match self.start(job, path, first, op, &slots).map_err(job.run.blame(op.place))? {
+                        Started::Done(value) => (slots[first], filled[first]) = (value, true),
+                        Started::Pending(results) => pending
+                            .push(results.map_ok(move |results| (first, results)).map_err(job.run.blame(op.place))),
+                    }
+                }
+                let Some((first, results)) = pending.try_next().await? else { return Ok(pick(&block.results, &slots)) };
+                for (slot, value) in (first..).zip(results) {
+                    (slots[slot], filled[slot]) = (value, true);
+                }
+            }
+        })
+    }
+
+    fn start<'a>(
+        &'a self,
+        job: &'a Job,
+        path: &Stage,
+        slot: usize,
+        op: &'a Op,
+        slots: &[Value],
+    ) -> Result<Started<'a>> {
+        let close = |closure| Body::new(closure, op.place, slots);
+        let one = |value: BoxFuture<'a, Result<Value>>| value.map_ok(|value| vec![value]).boxed();
+        let results = match &op.kind {
+            OpKind::Call { function, args }
+                if args.iter().flatten().map(|&slot| slots[slot].bytes()).sum::<usize>() > INLINE_BYTES_MAX =>
+            {
+                let (function, args) = (*function, interpret::arguments(args, slots));
+                one(job.compute(move |job| interpret::call(&job.run, function, &args)).boxed())
+            }
+            OpKind::If { condition, then, otherwise } => {
+                let (stage, branch) =
+                    (path.then(slot), close(if holds(&job.run, op, &slots[*condition])? { then } else { otherwise }));
+                async move { self.walk(job, &stage, &branch, Vec::new()).await }.boxed()
+            }
+            OpKind::While { state, condition, body } => {
+                self.repeat(job, path.then(slot), op, close(condition), close(body), pick(state, slots)).boxed()
+            }
+            OpKind::Map { inputs, body } => {
+                let inputs = inputs.iter().map(|&input| Recipe::of(&slots[input])).collect::<Result<_>>()?;
+                return Ok(self.distributed(job, Recipe::map(path.then(slot), inputs, close(body))?));
+            }
+            OpKind::Tree { input, across: Some(across), body } => {
+                let dims = slots[*across].dims()?.into_iter().map(str::to_owned).collect();
+                return Ok(self.distributed(
+                    job,
+                    Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, Some(dims), close(body))?,
+                ));
+            }
+            OpKind::Tree { input, across: None, body } => {
+                let tree = Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, None, close(body))?;
+                async move { job.values(&tree, vec![Portion::whole(0)], false).await }.boxed()
+            }
+            OpKind::Fold { start, input, backwards, body } => {
+                let (input, body, start) = (Recipe::of(&slots[*input])?, close(body), slots[*start].clone());
+                one(async move { job.fold(&input, *backwards, &body, start).await }.boxed())
+            }
+            OpKind::Gather(input) => {
+                let input = Recipe::of(&slots[*input])?;
+                one(async move { gather(job, &input).await }.boxed())
+            }
+            OpKind::DefaultDim(input) => {
+                return Ok(Started::Done(Value::Text(Recipe::of(&slots[*input])?.cut.default_dim()?.into())));
+            }
+            OpKind::Literal(_)
+            | OpKind::Call { .. }
+            | OpKind::List(_)
+            | OpKind::Record(_)
+            | OpKind::Field { .. }
+            | OpKind::Expect { .. } => {
+                return interpret::apply(&job.run, op, slots).map(Started::Done);
+            }
+        };
+        Ok(Started::Pending(results))
+    }
+
+    async fn repeat(
+        &self,
+        job: &Job,
+        stage: Stage,
+        op: &Op,
+        condition: Body,
+        body: Body,
+        mut state: Vec<Value>,
+    ) -> Result<Vec<Value>> {
+        for round in 0.. {
+            // A loop that never waits must still let the run be cancelled.
+            tokio::task::consume_budget().await;
+            let job = Job { run: job.run.clone(), round: stage.then(round) };
+            let verdict = self.walk(&job, &job.round.then(0), &condition, state.clone()).await?;
+            if !holds(&job.run, op, &verdict[0])? {
+                break;
+            }
+            state = self.walk(&job, &job.round.then(1), &body, state).await?;
+        }
+        Ok(state)
+    }
+
+    fn distributed<'a>(&'a self, job: &'a Job, recipe: Arc<Recipe>) -> Started<'a> {
+        if recipe.weight <= WEIGHT_MAX {
+            return Started::Done(Value::Distributed(recipe));
+        }
+        Started::Pending(Box::pin(async move {
+            let release: Vec<Stage> =
+                self.held.lock().extract_if(.., |(_, held)| held.strong_count() == 0).map(|(stage, _)| stage).collect();
+            let others = (1..job.run.plan.processors.len())
+                .map(|holder| job.fetch(holder, &recipe, Selection::Hold { release: release.clone() }));
+            let (own, _) = futures::try_join!(job.hold(&recipe, &release), all(others))?;
+            // The program gets a handle of its own, so that it shows when the program is done with it.
+            let held = recipe.held(own);
+            self.held.lock().push((recipe.stage.clone(), Arc::downgrade(&held)));
+            Ok(vec![Value::Distributed(held)])
+        }))
+    }
+}
+
+async fn gather(job: &Job, recipe: &Arc<Recipe>) -> Result<Value> {
+    let portions: Vec<Portion> = (0..recipe.cut.pieces()).map(Portion::whole).collect();
+    let collect = |(mut pieces, mut bytes): (Vec<Value>, usize), _, values: Vec<Value>| {
+        bytes += values.iter().map(Value::bytes).sum::<usize>();
+        pieces.extend(values);
+        std::future::ready(join::check_size(bytes).map(|()| (pieces, bytes)))
+    };
+    let (pieces, _) = job.each_batch(recipe, &portions, (Vec::new(), 0), collect).await?;
+    let cut = recipe.cut.clone();
+    job.compute(move |_| join::join(&cut, &pieces)).await
+}

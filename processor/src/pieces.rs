@@ -1,0 +1,186 @@
+//! A data set's pieces at this server, read in the layout that the plan gives the whole.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use dunlin_common::access::User;
+use dunlin_common::cut::{Cut, Portion};
+use dunlin_common::pieces::{Part, PieceReader, PieceSource};
+use dunlin_common::plan::{Holder, Orientation, Source};
+use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
+use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use crate::cache::CACHE_BYTES_MAX;
+use crate::run::Run;
+
+pub struct Pieces {
+    pub source: Arc<Source>,
+    pub cut: Arc<Cut>,
+    /// Whether a loop keeps this processor's share in memory. The plan alone decides, since a
+    /// streamed reduction may round differently from one in memory.
+    pub fits_in_cache: bool,
+    part: Option<Arc<dyn Part>>,
+    /// The number of the first piece in each of the source's ranges.
+    firsts: Vec<usize>,
+}
+
+impl Pieces {
+    pub fn new(
+        source: &Arc<Source>,
+        processors: &[ServerId],
+        me: Holder,
+        store: Option<&dyn PieceSource>,
+        user: &User,
+    ) -> Result<Self> {
+        let own = source.parts.iter().position(|part| part.server == processors[me]);
+        let part = match (own, store) {
+            (Some(own), Some(store)) => Some(store.part(&source.dataset, source.parts[own].digest, user)?),
+            _ => None,
+        };
+        let available = part.as_ref().map_or(0, |part| part.pieces());
+        if source.ranges.iter().any(|range| Some(range.part) == own && range.pieces.end > available) {
+            return Err(Error::invalid("the plan names pieces that this server does not have"));
+        }
+        let cut = Cut::of(source, processors);
+        let share_bytes = cut.held_by(me).map(|piece| cut.piece_bytes(piece)).fold(0, usize::saturating_add);
+        let firsts = source
+            .ranges
+            .iter()
+            .scan(0, |next, range| Some(std::mem::replace(next, *next + range.pieces.len())))
+            .collect();
+        Ok(Self {
+            source: source.clone(),
+            cut: Arc::new(cut),
+            fits_in_cache: share_bytes <= CACHE_BYTES_MAX / 2,
+            part,
+            firsts,
+        })
+    }
+
+    /// The piece's part, its number there, and how its file lies.
+    fn locate(&self, piece: usize) -> Result<(&dyn Part, usize, &Orientation)> {
+        let index = self.firsts.partition_point(|&first| first <= piece) - 1;
+        let range = &self.source.ranges[index];
+        let part = self.part.as_deref().ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
+        Ok((part, range.pieces.start + piece - self.firsts[index], &self.source.orientations[range.orientation]))
+    }
+
+    /// Names the piece's file in an error that came of working on it.
+    pub fn blame(&self, piece: usize) -> impl Fn(Error) -> Error {
+        move |error| match self.locate(piece) {
+            Ok((part, number, _)) => error.in_file(part.file(number)),
+            Err(_) => error,
+        }
+    }
+
+    pub fn open<'a>(&'a self, run: &'a Run, piece: usize) -> Result<(Grid, impl PieceReader + 'a)> {
+        let (part, number, orientation) = self.locate(piece)?;
+        let (grid, file) = (self.cut.piece_grid(piece), part.open(number)?);
+        let file_len = |axis: &Option<usize>| axis.map_or(Some(1), |axis| file.shape().get(axis).copied());
+        if !orientation.file_axes.iter().map(file_len).eq(grid.shape.iter().copied().map(Some)) {
+            return Err(Error::invalid("its shape is not the one that was planned for").in_file(part.file(number)));
+        }
+        let shape = grid.shape.clone();
+        Ok((grid, Oriented { run, file, orientation, shape }))
+    }
+
+    /// Reads only the blocks that the portion touches.
+    pub fn read(&self, run: &Run, portion: &Portion) -> Result<Value> {
+        if self.source.as_set {
+            let (part, number, _) = self.locate(portion.piece)?;
+            return part.read_set(number).map(Value::Set);
+        }
+        let (mut grid, reader) = self.open(run, portion.piece)?;
+        let mut wanted: Vec<Range<usize>> = grid.shape.iter().map(|&len| 0..len).collect();
+        for slice in &portion.slices {
+            let axis = crate::evaluate::sliced_axis(&grid, slice)?;
+            wanted[axis] = slice.start..slice.end;
+            grid.narrow(axis, slice.start..slice.end);
+        }
+        let mut values = vec![0.0; grid::allocatable(&grid.shape).map_err(self.blame(portion.piece))?];
+        read_into(&reader, &wanted, &mut values)?;
+        reader.finish()?;
+        Array::new(grid, values, self.source.units.clone()).map(Value::Array)
+    }
+}
+
+fn read_into(reader: &impl PieceReader, wanted: &[Range<usize>], values: &mut [f64]) -> Result<()> {
+    if reader.blocks() == 1 && reader.region(0) == wanted {
+        return reader.read(0, values);
+    }
+    let target = Mutex::new(ArrayViewMutD::from_shape(lengths(wanted), values).expect("allocated for this shape"));
+    (0..reader.blocks()).into_par_iter().try_for_each_init(Vec::new, |scratch, block| {
+        let region = reader.region(block);
+        let shared: Vec<_> = region.iter().zip(wanted).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect();
+        if shared.iter().any(Range::is_empty) {
+            return Ok(());
+        }
+        let shape = lengths(&region);
+        scratch.resize(shape.iter().product(), 0.0);
+        reader.read(block, scratch)?;
+        let within = |outer: &[Range<usize>], axis: Axis| {
+            let (range, origin) = (&shared[axis.0], outer[axis.0].start);
+            (range.start - origin..range.end - origin).into()
+        };
+        let block = ArrayViewD::from_shape(shape, scratch).expect("resized for this shape");
+        target
+            .lock()
+            .slice_each_axis_mut(|at| within(wanted, at.axis))
+            .assign(&block.slice_each_axis(|at| within(&region, at.axis)));
+        Ok(())
+    })
+}
+
+fn lengths(region: &[Range<usize>]) -> Vec<usize> {
+    region.iter().map(Range::len).collect()
+}
+
+/// A file's blocks, turned to lie as the grid does.
+struct Oriented<'a> {
+    run: &'a Run,
+    file: Box<dyn PieceReader + 'a>,
+    orientation: &'a Orientation,
+    shape: Vec<usize>,
+}
+
+impl PieceReader for Oriented<'_> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn blocks(&self) -> usize {
+        self.file.blocks()
+    }
+
+    fn region(&self, block: usize) -> Vec<Range<usize>> {
+        let in_file = self.file.region(block);
+        let mut region: Vec<_> =
+            self.orientation.file_axes.iter().map(|axis| axis.map_or(0..1, |axis| in_file[axis].clone())).collect();
+        for &axis in &self.orientation.reversed {
+            region[axis] = self.shape[axis] - region[axis].end..self.shape[axis] - region[axis].start;
+        }
+        region
+    }
+
+    fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
+        self.run.check()?;
+        self.file.read(block, values)?;
+        let Orientation { file_axes, reversed } = self.orientation;
+        if reversed.is_empty() && file_axes.iter().flatten().is_sorted() {
+            return Ok(());
+        }
+        let as_stored = values.to_vec();
+        let mut view =
+            ArrayViewD::from_shape(lengths(&self.file.region(block)), &as_stored).expect("a block fills its region");
+        reversed.iter().filter_map(|&axis| file_axes[axis]).for_each(|axis| view.invert_axis(Axis(axis)));
+        let turned = view.permuted_axes(file_axes.iter().flatten().copied().collect::<Vec<_>>());
+        ArrayViewMutD::from_shape(turned.shape(), values).expect("as many values as before").assign(&turned);
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.file.finish()
+    }
+}

@@ -1,0 +1,206 @@
+//! A distributed value is a recipe: a source, and the bodies and captured values applied to it.
+//! Nothing is computed until someone wants a piece, which is what fuses a map into its consumer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dunlin_common::cut::{Cut, Grouping, Portion};
+use dunlin_common::packed::Packed;
+use dunlin_common::recipe::{self as wire, Stage, Step};
+use dunlin_common::{Error, Result, Value};
+
+use crate::interpret::Body;
+use crate::run::Run;
+
+/// The lead replaces a heavier recipe by its values, as when a loop keeps mapping its own result.
+/// That bounds requests, recursion and repeated work.
+pub const WEIGHT_MAX: usize = 64;
+
+pub struct Recipe {
+    pub stage: Stage,
+    pub cut: Arc<Cut>,
+    pub method: Method,
+    /// The steps that making one piece takes.
+    pub weight: usize,
+    /// Every piece can be made from what lies at its holder, with nothing shared between pieces.
+    pub self_contained: bool,
+    /// Making a piece may bring data of that piece's size into memory beforehand.
+    pub gathers_operands: bool,
+}
+
+pub enum Method {
+    Source(usize),
+    /// Without a pairing, all the inputs have the recipe's own cut.
+    Map {
+        inputs: Vec<Arc<Recipe>>,
+        pairing: Option<Grouping>,
+        body: Body,
+    },
+    Tree(Tree),
+    /// This processor's pieces.
+    Held(BTreeMap<usize, Value>),
+}
+
+pub struct Tree {
+    pub input: Arc<Recipe>,
+    pub across: Option<Vec<String>>,
+    pub grouping: Grouping,
+    pub body: Body,
+}
+
+impl Tree {
+    /// What a member brings to one of the tree's pieces.
+    pub fn portion(&self, piece: usize, member: usize) -> Portion {
+        self.input.cut.portion(member, &self.grouping.cut, piece)
+    }
+}
+
+impl Recipe {
+    pub fn source(run: &Run, stage: Stage, index: usize) -> Arc<Self> {
+        Self::leaf(stage, run.sources[index].cut.clone(), Method::Source(index))
+    }
+
+    pub fn held(&self, pieces: BTreeMap<usize, Value>) -> Arc<Self> {
+        Self::leaf(self.stage.clone(), self.cut.clone(), Method::Held(pieces))
+    }
+
+    fn leaf(stage: Stage, cut: Arc<Cut>, method: Method) -> Arc<Self> {
+        Arc::new(Self { stage, cut, method, weight: 1, self_contained: true, gathers_operands: false })
+    }
+
+    pub fn map(stage: Stage, inputs: Vec<Arc<Self>>, body: Body) -> Result<Arc<Self>> {
+        let cuts: Vec<&Cut> = inputs.iter().map(|input| &*input.cut).collect();
+        let alike = inputs.iter().all(|input| Arc::ptr_eq(&input.cut, &inputs[0].cut) || input.cut == inputs[0].cut);
+        let pairing = if alike { None } else { Some(Cut::pair(&cuts)?) };
+        Ok(Arc::new(Self {
+            stage,
+            cut: pairing.as_ref().map_or(&inputs[0].cut, |pairing| &pairing.cut).clone(),
+            weight: 1 + inputs.iter().map(|input| input.weight).sum::<usize>(),
+            self_contained: alike && inputs.iter().all(|input| input.self_contained),
+            gathers_operands: !alike || inputs.iter().any(|input| input.gathers_operands),
+            method: Method::Map { inputs, pairing, body },
+        }))
+    }
+
+    pub fn tree(stage: Stage, input: Arc<Self>, across: Option<Vec<String>>, body: Body) -> Result<Arc<Self>> {
+        let grouping = input.cut.across(across.as_deref())?;
+        let combines = grouping.members.iter().any(|members| members.len() > 1);
+        Ok(Arc::new(Self {
+            stage,
+            cut: grouping.cut.clone(),
+            weight: 1 + input.weight,
+            self_contained: input.self_contained && !combines,
+            gathers_operands: input.gathers_operands,
+            method: Method::Tree(Tree { input, across, grouping, body }),
+        }))
+    }
+
+    pub fn of(value: &Value) -> Result<Arc<Self>> {
+        let recipe = match value {
+            Value::Distributed(handle) => handle.clone().downcast().ok(),
+            _ => None,
+        };
+        recipe.ok_or_else(|| value.unexpected("a distributed value"))
+    }
+
+    pub fn as_tree(&self) -> Result<&Tree> {
+        match &self.method {
+            Method::Tree(tree) => Ok(tree),
+            _ => Err(malformed()),
+        }
+    }
+
+    /// What one piece is made from at its holder. For a tree that has to combine several, nothing.
+    pub fn operands(&self, piece: usize) -> Vec<(&Arc<Self>, Portion)> {
+        match &self.method {
+            Method::Map { inputs, pairing: None, .. } => {
+                inputs.iter().map(|input| (input, Portion::whole(piece))).collect()
+            }
+            Method::Map { inputs, pairing: Some(pairing), .. } => {
+                let members = inputs.iter().zip(&pairing.members[piece]);
+                members.map(|(input, &member)| (input, input.cut.portion(member, &self.cut, piece))).collect()
+            }
+            Method::Tree(tree) => match tree.grouping.members[piece][..] {
+                [only] => vec![(&tree.input, tree.portion(piece, only))],
+                _ => Vec::new(),
+            },
+            Method::Source(_) | Method::Held(_) => Vec::new(),
+        }
+    }
+
+    /// Whether this piece is a tree's, and has several members to combine.
+    pub fn combines(&self, piece: usize) -> bool {
+        matches!(&self.method, Method::Tree(tree) if tree.grouping.members[piece].len() > 1)
+    }
+
+    pub fn pack(&self, run: &Run) -> Result<Vec<(Stage, Step)>> {
+        let mut steps = Vec::new();
+        self.pack_into(run, &mut steps)?;
+        Ok(steps)
+    }
+
+    fn pack_into(&self, run: &Run, steps: &mut Vec<(Stage, Step)>) -> Result<usize> {
+        if let Some(index) = steps.iter().position(|(stage, _)| *stage == self.stage) {
+            return Ok(index);
+        }
+        let step = match &self.method {
+            Method::Source(index) => Step::Source(*index),
+            Method::Map { inputs, body, .. } => Step::Map {
+                inputs: inputs.iter().map(|input| input.pack_into(run, steps)).collect::<Result<_>>()?,
+                body: body.pack(run)?,
+            },
+            Method::Tree(tree) => Step::Tree {
+                input: tree.input.pack_into(run, steps)?,
+                across: tree.across.clone(),
+                body: tree.body.pack(run)?,
+            },
+            Method::Held(_) => Step::Held,
+        };
+        steps.push((self.stage.clone(), step));
+        Ok(steps.len() - 1)
+    }
+
+    pub fn unpack(run: &Run, steps: Vec<(Stage, Step)>) -> Result<Arc<Self>> {
+        let mut made: Vec<Arc<Self>> = Vec::new();
+        for (stage, step) in steps {
+            let earlier = |index: usize| {
+                made.get(index).filter(|input| input.weight <= WEIGHT_MAX).cloned().ok_or_else(malformed)
+            };
+            let recipe = match step {
+                Step::Source(index) if index < run.sources.len() => Self::source(run, stage, index),
+                Step::Map { inputs, body } if !inputs.is_empty() => {
+                    let body = Body::unpack(run, body, inputs.len())?;
+                    Self::map(stage, inputs.into_iter().map(earlier).collect::<Result<_>>()?, body)?
+                }
+                Step::Tree { input, across, body } => {
+                    Self::tree(stage, earlier(input)?, across, Body::unpack(run, body, 2)?)?
+                }
+                Step::Held => run.held.lock().get(&stage).cloned().ok_or_else(malformed)?,
+                Step::Source(_) | Step::Map { .. } => return Err(malformed()),
+            };
+            made.push(recipe);
+        }
+        made.pop().ok_or_else(malformed)
+    }
+}
+
+impl Body {
+    pub fn pack(&self, run: &Run) -> Result<wire::Body> {
+        let captures = self.captures.iter().map(|value| Packed::new(value, &run.known)).collect::<Result<_>>()?;
+        Ok(wire::Body { block: self.block, captures, place: self.place })
+    }
+
+    pub fn unpack(run: &Run, body: wire::Body, params: usize) -> Result<Self> {
+        let program = &run.plan.program;
+        let arity = program.blocks.get(body.block).map(|block| (block.params, block.captures, block.results.len()));
+        if arity != Some((params, body.captures.len(), 1)) || body.place.file >= program.files.len() {
+            return Err(malformed());
+        }
+        let captures = body.captures.into_iter().map(|value| value.unpack(&run.known)).collect::<Result<_>>()?;
+        Ok(Self { block: body.block, captures, place: body.place })
+    }
+}
+
+pub fn malformed() -> Error {
+    Error::invalid("a message between processors does not fit the run's plan")
+}

@@ -1,0 +1,248 @@
+//! Combines the members of a tree's pieces. The order of combination comes from the plan and never
+//! from timing, so a run repeats to the bit.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use dunlin_common::plan::Holder;
+use dunlin_common::recipe::Selection;
+use dunlin_common::{Error, Kind, Result, Value};
+use futures::FutureExt;
+use rayon::prelude::*;
+
+use crate::batches::Batches;
+use crate::evaluate::{Job, Supplies};
+use crate::exchange::all;
+use crate::recipe::{Recipe, Tree, malformed};
+use crate::supply::by_holder;
+
+/// The most processors that one asks for partial results. Each of those asks its own share.
+const FAN_IN_MAX: usize = 8;
+
+/// One of a tree's pieces, and some of its members, in order.
+type Members = (usize, Vec<usize>);
+
+impl Job {
+    /// Makes pieces of a tree that this processor is the holder of.
+    pub async fn combine(&self, recipe: &Arc<Recipe>, pieces: Vec<usize>) -> Result<Vec<Value>> {
+        let (tree, gate) = (recipe.as_tree()?, self.run.gate(&recipe.stage));
+        let _alone = gate.lock().await;
+        let cached: Vec<Option<Value>> = pieces.iter().map(|&piece| self.cached(recipe, piece)).collect();
+        let lacking: Vec<usize> =
+            pieces.iter().zip(&cached).filter(|(_, value)| value.is_none()).map(|(&piece, _)| piece).collect();
+        let made = if self.run.plan.commutative.contains(&tree.body.block) {
+            let members = lacking.iter().flat_map(|&piece| tree.grouping.members[piece].iter().copied());
+            let helpers: Vec<Holder> =
+                tree.input.cut.shares(members).into_keys().filter(|&holder| holder != self.run.me).collect();
+            self.partials(recipe, &lacking, &helpers).await
+        } else {
+            self.in_order(recipe, &lacking).await
+        };
+        let made = made.map_err(self.run.blame(tree.body.place))?;
+        lacking.iter().zip(&made).for_each(|(&piece, value)| self.run.cache.lock().insert(&recipe.stage, piece, value));
+        let mut made = made.into_iter();
+        cached.into_iter().map(|value| value.or_else(|| made.next()).ok_or_else(malformed)).collect()
+    }
+
+    /// What this processor and its helpers have for each piece, leaving out those they add nothing to.
+    pub async fn partials(&self, recipe: &Arc<Recipe>, pieces: &[usize], helpers: &[Holder]) -> Result<Vec<Value>> {
+        let tree = recipe.as_tree()?;
+        let members_at = |piece: usize, team: &[Holder]| -> Vec<usize> {
+            tree.grouping.members[piece]
+                .iter()
+                .copied()
+                .filter(|&member| team.contains(&tree.input.cut.holder(member)))
+                .collect()
+        };
+        let me = [self.run.me];
+        let teams = [&me[..]].into_iter().chain(helpers.chunks(helpers.len().div_ceil(FAN_IN_MAX).max(1)));
+        let contribution = |team: &[Holder]| {
+            let shares = pieces.iter().enumerate().map(|(index, &piece)| (index, (piece, members_at(piece, team))));
+            let (indexes, shares): (Vec<usize>, Vec<Members>) =
+                shares.filter(|(_, (_, members))| !members.is_empty()).unzip();
+            let (asked, helpers) = (team[0], team[1..].to_vec());
+            async move {
+                let values = if asked == self.run.me {
+                    self.reduce(recipe, shares).await?
+                } else {
+                    let pieces = shares.iter().map(|(piece, _)| *piece).collect();
+                    self.fetch_values(asked, recipe, shares.len(), Selection::Partials { pieces, helpers }).await?
+                };
+                Ok(indexes.into_iter().zip(values))
+            }
+        };
+        let contributions: Vec<_> = teams.map(contribution).collect();
+        let parts: Vec<(usize, Value)> = all(contributions).await?.into_iter().flatten().collect();
+        let piles = self.pile_up(recipe, vec![Pile::default(); pieces.len()], parts).await?;
+        self.settle(recipe, piles).await
+    }
+
+    /// Has each holder combine its stretches of neighbouring members, and joins those in order.
+    async fn in_order(&self, recipe: &Arc<Recipe>, pieces: &[usize]) -> Result<Vec<Value>> {
+        let tree = recipe.as_tree()?;
+        let holder = |member: usize| tree.input.cut.holder(member);
+        let (mut indexes, mut stretches) = (Vec::new(), Vec::new());
+        for (index, &piece) in pieces.iter().enumerate() {
+            let mut start = 0;
+            for stretch in tree.grouping.members[piece].chunk_by(|&a, &b| holder(a) == holder(b)) {
+                indexes.push(index);
+                stretches.push((piece, start..start + stretch.len()));
+                start += stretch.len();
+            }
+        }
+        let ask = |holder: Holder, stretches: Vec<(usize, Range<usize>)>| async move {
+            if holder == self.run.me {
+                return self.stretches(recipe, &stretches).await;
+            }
+            self.fetch_values(holder, recipe, stretches.len(), Selection::Stretches(stretches)).await
+        };
+        let mut piles = vec![Pile::default(); pieces.len()];
+        let mut batches = Batches::new(&self.run, recipe, stretches.len());
+        while let Some(batch) = batches.next() {
+            let first_holder =
+                |(piece, members): &(usize, Range<usize>)| holder(tree.grouping.members[*piece][members.start]);
+            let values = by_holder(stretches[batch.clone()].to_vec(), first_holder, ask).await?;
+            batches.observe(&values);
+            piles = self.pile_up(recipe, piles, indexes[batch].iter().copied().zip(values).collect()).await?;
+        }
+        self.settle(recipe, piles).await
+    }
+
+    pub async fn stretches(&self, recipe: &Arc<Recipe>, stretches: &[(usize, Range<usize>)]) -> Result<Vec<Value>> {
+        let tree = recipe.as_tree()?;
+        let is_own = |members: &&[usize]| {
+            !members.is_empty() && members.iter().all(|&member| tree.input.cut.holder(member) == self.run.me)
+        };
+        let members = |(piece, range): &(usize, Range<usize>)| {
+            Some((*piece, tree.grouping.members.get(*piece)?.get(range.clone()).filter(is_own)?.to_vec()))
+        };
+        self.reduce(recipe, stretches.iter().map(members).collect::<Option<_>>().ok_or_else(malformed)?).await
+    }
+
+    /// Combines each list of this processor's own members into one value.
+    async fn reduce(&self, recipe: &Arc<Recipe>, lists: Vec<Members>) -> Result<Vec<Value>> {
+        let tree = recipe.as_tree()?;
+        if tree.input.self_contained {
+            let (recipe, failed) = (recipe.clone(), AtomicBool::new(false));
+            let reduce = move |job: &Self| {
+                let halving = Halving {
+                    job,
+                    tree: recipe.as_tree()?,
+                    keep: job.keeps(&recipe, &recipe.as_tree()?.input),
+                    failed: &failed,
+                };
+                let results: Vec<Result<Value>> =
+                    lists.par_iter().map(|(piece, members)| halving.reduce(*piece, members)).collect();
+                match results
+                    .iter()
+                    .filter_map(|result| result.as_ref().err())
+                    .min_by_key(|error| error.kind() == Kind::Cancelled)
+                {
+                    Some(cause) => Err(cause.clone()),
+                    None => results.into_iter().collect(),
+                }
+            };
+            return self.compute(reduce).await;
+        }
+        let members = lists.iter().enumerate().flat_map(|(index, (piece, members))| {
+            members.iter().map(move |&member| (index, tree.portion(*piece, member)))
+        });
+        let (indexes, portions): (Vec<usize>, Vec<_>) = members.unzip();
+        let pile_up = |piles, batch: Range<usize>, values: Vec<Value>| {
+            self.pile_up(recipe, piles, indexes[batch].iter().copied().zip(values).collect()).boxed()
+        };
+        let piles = self.each_batch(&tree.input, &portions, vec![Pile::default(); lists.len()], pile_up).await?;
+        self.settle(recipe, piles).await
+    }
+
+    async fn pile_up(
+        &self,
+        recipe: &Arc<Recipe>,
+        mut piles: Vec<Pile>,
+        values: Vec<(usize, Value)>,
+    ) -> Result<Vec<Pile>> {
+        let (body, bytes) = (recipe.as_tree()?.body.clone(), values.iter().map(|(_, value)| value.bytes()).sum());
+        let work = move |job: &Self| {
+            for (index, value) in values {
+                piles[index].push(value, |a, b| body.call(&job.run, [a, b]))?;
+            }
+            Ok(piles)
+        };
+        self.merge(recipe, bytes, work).await
+    }
+
+    async fn settle(&self, recipe: &Arc<Recipe>, piles: Vec<Pile>) -> Result<Vec<Value>> {
+        let (body, bytes) = (
+            recipe.as_tree()?.body.clone(),
+            piles.iter().flat_map(|pile| &pile.0).map(|(_, value)| value.bytes()).sum(),
+        );
+        let work = move |job: &Self| {
+            piles.into_iter().filter_map(|pile| pile.settle(|a, b| body.call(&job.run, [a, b]))).collect()
+        };
+        self.merge(recipe, bytes, work).await
+    }
+
+    /// Waking a compute thread takes longer than adding up a few small values. Other bodies may loop.
+    async fn merge<T: Send + 'static>(
+        &self,
+        recipe: &Recipe,
+        bytes: usize,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if bytes <= crate::lead::INLINE_BYTES_MAX && self.run.plan.commutative.contains(&recipe.as_tree()?.body.block) {
+            return work(self);
+        }
+        self.compute(work).await
+    }
+}
+
+/// Reduces by halves on all cores: read a piece, reduce it, drop it.
+struct Halving<'a> {
+    job: &'a Job,
+    tree: &'a Tree,
+    keep: bool,
+    /// Stops the other halves, so that a bad file is reported without reading all the good ones.
+    failed: &'a AtomicBool,
+}
+
+impl Halving<'_> {
+    fn reduce(&self, piece: usize, members: &[usize]) -> Result<Value> {
+        if self.failed.load(Relaxed) {
+            return Err(Error::cancelled());
+        }
+        let result = if let [only] = members {
+            self.job.evaluate(&self.tree.input, &self.tree.portion(piece, *only), self.keep, &Supplies::default())
+        } else {
+            let (left, right) = members.split_at(members.len() / 2);
+            match rayon::join(|| self.reduce(piece, left), || self.reduce(piece, right)) {
+                (Ok(a), Ok(b)) => self.tree.body.call(&self.job.run, [a, b]),
+                (Err(error), Err(cause)) if error.kind() == Kind::Cancelled => Err(cause),
+                (Err(cause), _) | (_, Err(cause)) => Err(cause),
+            }
+        };
+        result.inspect_err(|_| self.failed.store(true, Relaxed))
+    }
+}
+
+/// Combines values that come one by one as a balanced tree would: like a binary counter, it
+/// holds at most one value of each height.
+#[derive(Clone, Default)]
+struct Pile(Vec<(u32, Value)>);
+
+impl Pile {
+    fn push(&mut self, mut value: Value, combine: impl Fn(Value, Value) -> Result<Value>) -> Result<()> {
+        let mut height = 0;
+        while let Some((_, earlier)) = self.0.pop_if(|(top, _)| *top == height) {
+            value = combine(earlier, value)?;
+            height += 1;
+        }
+        self.0.push((height, value));
+        Ok(())
+    }
+
+    fn settle(mut self, combine: impl Fn(Value, Value) -> Result<Value>) -> Option<Result<Value>> {
+        let (_, last) = self.0.pop()?;
+        Some(self.0.into_iter().try_rfold(last, |later, (_, earlier)| combine(earlier, later)))
+    }
+}
