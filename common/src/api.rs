@@ -59,6 +59,22 @@ pub struct Run {
     pub error: Option<String>,
 }
 
+impl Run {
+    pub fn new(id: RunId, submission: &Submission, submitted: String) -> Self {
+        Self {
+            run: id,
+            state: State::Queued,
+            workflow: submission.workflow.clone(),
+            arguments: submission.arguments.clone(),
+            submitted,
+            outputs: Ordered::new(),
+            stats: Stats::default(),
+            warnings: Vec::new(),
+            error: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
     pub seconds: f64,

@@ -270,8 +270,9 @@ impl Grouping {
 }
 
 /// Lays `count` boxes over one another. Gives, in row-major order, each largest region that is
-/// covered by one set of boxes, with that set. The boxes must be whole tilings of one space.
-fn overlay(boxes: &[Range<usize>], count: usize) -> (Vec<Range<usize>>, Vec<Vec<usize>>) {
+/// covered by one set of boxes, with that set. Unless the boxes are whole tilings of one space, only
+/// the sets can be relied on: any two boxes that overlap are together in one.
+pub fn overlay(boxes: &[Range<usize>], count: usize) -> (Vec<Range<usize>>, Vec<Vec<usize>>) {
     struct Overlay<'a> {
         boxes: &'a [Range<usize>],
         rank: usize,

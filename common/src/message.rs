@@ -1,6 +1,7 @@
 //! The requests that roles send one another. Each says which type answers it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,9 @@ use crate::plan::Plan;
 use crate::recipe::Fetch;
 use crate::transport::{Request, Role};
 use crate::{DatasetId, Digest, RunId, ServerId};
+
+/// How long word that a run has ended is repeated to a server that is away.
+pub const LONG_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 /// `user` is a user of the sender's site.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,7 +53,7 @@ pub enum ProcessorRequest {
     /// `complete` its outputs too: `()`.
     End { run: RunId, complete: bool },
     /// To the lead. An output, joined if it is distributed: `(Packed, String)`, the second being
-    /// the workflow's name.
+    /// the plan's `history`.
     Output { user: String, run: RunId, name: String },
     /// From the lead. Pieces of a distributed output, with their numbers: `Vec<(usize, Packed)>`.
     Bundle { key: String },

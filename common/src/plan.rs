@@ -20,6 +20,8 @@ pub struct Plan {
     pub run: RunId,
     /// A user of the coordinator's site.
     pub user: String,
+    /// When and how the run was asked for, as a line for the files that its outputs are written to.
+    pub history: String,
     pub processors: Vec<ServerId>,
     pub program: Program,
     /// The bodies of the trees whose pieces may meet in any order.

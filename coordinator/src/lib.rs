@@ -1,1 +1,142 @@
+//! The Process Coordinator: fits a workflow to the pieces, sends each processor one message, and
+//! keeps the run's record. It plans from descriptions of data and functions, never their contents.
 
+mod catalogue;
+mod commute;
+mod conduct;
+mod fit;
+mod planner;
+mod preview;
+mod records;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_common::api::{self, Preview, State, Submission};
+use dunlin_common::message::CoordinatorRequest;
+use dunlin_common::shelf::Shelf;
+use dunlin_common::transport::{self, Handler, Member, Transport};
+use dunlin_common::{Error, Result, RunId};
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+
+pub use crate::catalogue::Catalogue;
+pub use crate::fit::{Part, check_part};
+pub use crate::planner::{names_data, workflow_source};
+use crate::records::{Entry, Record, Records};
+
+pub struct Coordinator {
+    transport: Arc<dyn Transport>,
+    catalogue: Arc<Catalogue>,
+    records: Records,
+}
+
+impl Coordinator {
+    /// Loads the run records, and goes back to watching the runs that were under way.
+    pub fn open(transport: Arc<dyn Transport>, catalogue: Arc<Catalogue>, shelf: Arc<dyn Shelf>) -> Result<Arc<Self>> {
+        let coordinator = Arc::new(Self { transport, catalogue, records: Records::open(shelf)? });
+        for entry in coordinator.records.all().into_iter().filter(|entry| !entry.borrow().run.state.has_ended()) {
+            tokio::spawn(coordinator.clone().conduct(entry, None));
+        }
+        Ok(coordinator)
+    }
+
+    /// Returns once every processor has the plan, or the run has failed. The caller picks the id,
+    /// so submitting again is harmless.
+    pub async fn submit(self: &Arc<Self>, user: &str, id: RunId, submission: Submission) -> Result<api::Run> {
+        let run = api::Run::new(id, &submission, format!("{:.3}", Timestamp::now()));
+        if let Some(entry) =
+            self.records.insert(Record { user: user.into(), processors: Vec::new(), lead_url: String::new(), run })
+        {
+            tokio::spawn(self.clone().conduct(entry, Some(submission)));
+        }
+        let entry = self.entry(user, id)?;
+        reaches(&entry, |state| state != State::Queued).await;
+        Ok(report(&entry))
+    }
+
+    /// The run as it stands once it has ended, or when `patience` runs out.
+    pub async fn wait(&self, user: &str, id: RunId, patience: Duration) -> Result<api::Run> {
+        let entry = self.entry(user, id)?;
+        if !patience.is_zero() {
+            _ = tokio::time::timeout(patience, reaches(&entry, State::has_ended)).await;
+        }
+        Ok(report(&entry))
+    }
+
+    /// Newest first.
+    pub fn runs(&self, user: &str) -> Vec<api::Run> {
+        let mut runs: Vec<api::Run> =
+            self.records.all().iter().filter(|entry| entry.borrow().user == user).map(report).collect();
+        runs.sort_by(|a, b| b.submitted.cmp(&a.submitted));
+        runs
+    }
+
+    /// Returns once the processors that answer have let go of the run.
+    pub async fn cancel(&self, user: &str, id: RunId) -> Result<api::Run> {
+        let entry = self.entry(user, id)?;
+        self.abandon(&entry, State::Cancelled, None).await;
+        Ok(report(&entry))
+    }
+
+    pub async fn preview(&self, user: &str, submission: &Submission) -> Result<Preview> {
+        preview::preview(&planner::plan(&self.catalogue, self.transport.me().id, user, RunId::nil(), submission).await?)
+    }
+
+    fn entry(&self, user: &str, id: RunId) -> Result<Entry> {
+        self.records.get(id).filter(|entry| entry.borrow().user == user).ok_or_else(|| {
+            Error::not_found(format!("you have no run {id} at this coordinator"))
+                .remedy("`dunlin runs` lists yours; ask where the run was submitted")
+        })
+    }
+}
+
+impl Handler for Coordinator {
+    fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>> {
+        let heard = transport::open(&request).and_then(|CoordinatorRequest::Report { run, outcome }| {
+            let entry = self.records.get(run).filter(|entry| entry.borrow().processors.first() == Some(&from.id));
+            self.conclude(
+                &entry.ok_or_else(|| Error::not_found("this coordinator gave you no such run to lead"))?,
+                outcome,
+            );
+            Ok(())
+        });
+        Box::pin(std::future::ready(transport::reply(heard)))
+    }
+}
+
+/// The standard workflows.
+pub fn workflows() -> Vec<api::Workflow> {
+    let describe = |source: dunlin_language::Source| {
+        let signature = dunlin_language::signature(&source).expect("the standard workflows are tested to compile");
+        let parameters = signature.params.into_iter().map(|param| api::Parameter {
+            name: param.name,
+            kind: param.kind,
+            default: param.default,
+        });
+        api::Workflow {
+            name: signature.name,
+            summary: signature.summary,
+            parameters: parameters.collect(),
+            text: source.text,
+        }
+    };
+    dunlin_language::standards().into_iter().map(describe).collect()
+}
+
+async fn reaches(entry: &Entry, wanted: impl Fn(State) -> bool) {
+    // The entry is the sender, so the channel cannot close.
+    _ = entry.subscribe().wait_for(|record| wanted(record.run.state)).await;
+}
+
+fn report(entry: &Entry) -> api::Run {
+    let mut run = entry.borrow().run.clone();
+    if !run.state.has_ended() {
+        run.stats.seconds = age_seconds(&run);
+    }
+    run
+}
+
+fn age_seconds(run: &api::Run) -> f64 {
+    run.submitted.parse().map_or(0.0, |submitted| Timestamp::now().duration_since(submitted).as_secs_f64().max(0.0))
+}

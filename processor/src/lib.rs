@@ -22,7 +22,7 @@ mod tree;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_common::message::{CoordinatorRequest, ProcessorRequest};
+use dunlin_common::message::{CoordinatorRequest, LONG_PATIENCE, ProcessorRequest};
 use dunlin_common::outcome::{Outcome, Progress};
 use dunlin_common::pieces::PieceSource;
 use dunlin_common::plan::{LEAD, Plan};
@@ -43,9 +43,6 @@ use crate::runs::Runs;
 /// How often a processor asks the lead whether a run is still on, and how many silences end it.
 const LEASE_INTERVAL: Duration = Duration::from_secs(5);
 const LEASE_MISSES_MAX: u32 = 3;
-
-/// How long a lead goes on trying to tell an absent coordinator how a run ended.
-const REPORT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Processor {
     host: Arc<Host>,
@@ -110,7 +107,7 @@ impl Processor {
         let dismiss = join_all(others.iter().map(|&other| transport.ask::<_, ()>(other, &end)));
         let report = CoordinatorRequest::Report { run: id, outcome };
         let report = async {
-            if !was_stopped && let Err(error) = transport.insist::<_, ()>(coordinator, &report, REPORT_PATIENCE).await {
+            if !was_stopped && let Err(error) = transport.insist::<_, ()>(coordinator, &report, LONG_PATIENCE).await {
                 tracing::warn!("the coordinator never heard how it ended: {error}");
             }
         };

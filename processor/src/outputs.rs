@@ -24,7 +24,7 @@ use crate::{Host, join};
 #[derive(Serialize, Deserialize)]
 struct Stored {
     user: User,
-    workflow: String,
+    history: String,
     place: Place,
 }
 
@@ -102,7 +102,7 @@ async fn keep_at_sites(job: &Job, name: &str, recipe: &Arc<Recipe>) -> Result<Ve
 async fn save(job: &Job, name: &str, place: Place) -> Result<()> {
     let plan = &job.run.plan;
     let (key, stored) =
-        (key(plan.run, &name), Stored { user: job.run.user.clone(), workflow: plan.program.name.clone(), place });
+        (key(plan.run, &name), Stored { user: job.run.user.clone(), history: plan.history.clone(), place });
     job.compute(move |job| job.run.store(key, &stored)).await
 }
 
@@ -132,7 +132,7 @@ impl Job {
     }
 }
 
-/// An output, and the name of the workflow that made it.
+/// An output, and a line on how it was made.
 pub async fn read(host: &Arc<Host>, from: &Member, user: &str, run: RunId, name: &str) -> Result<(Packed, String)> {
     let stored: Option<Stored> = load(host, key(run, &name)).await?;
     // This server's own admin could read the file anyway. To anyone else, it does not exist.
@@ -143,7 +143,7 @@ pub async fn read(host: &Arc<Host>, from: &Member, user: &str, run: RunId, name:
                 .remedy("outputs go only to the user who ran the workflow; `dunlin status RUN` lists them")
         })?;
     let (cut, bundles, field) = match stored.place {
-        Place::Here(value) => return Ok((value, stored.workflow)),
+        Place::Here(value) => return Ok((value, stored.history)),
         Place::AtSites { cut, bundles, field } => (cut, bundles, field),
     };
     let (mut pieces, mut bytes) = (vec![None; cut.pieces()], 0);
@@ -160,7 +160,7 @@ pub async fn read(host: &Arc<Host>, from: &Member, user: &str, run: RunId, name:
     }
     let pieces: Vec<Value> = pieces.into_iter().collect::<Option<_>>().ok_or_else(malformed)?;
     let joined = host.compute.run(move || Packed::new(&join::join(&cut, &pieces)?, &[])).await?;
-    Ok((joined, stored.workflow))
+    Ok((joined, stored.history))
 }
 
 pub async fn read_bundle(host: &Arc<Host>, from: &Member, key: String) -> Result<Vec<(usize, Packed)>> {

@@ -1,0 +1,88 @@
+//! Finds the trees whose pieces may meet in any order, so that each site can combine its own first.
+
+use std::sync::Arc;
+
+use dunlin_common::program::{Block, BlockId, OpKind, Program};
+
+/// A field of `a` or `b`, however deep.
+type Path = Vec<Arc<str>>;
+
+#[derive(Clone, PartialEq)]
+enum Term {
+    A(Path),
+    B(Path),
+    /// A commutative call on this field of both.
+    Merged(Path),
+    Record(Vec<(Arc<str>, Term)>),
+    Other,
+}
+
+/// `commutes` says, from the service descriptions, which of the program's functions do.
+pub fn commutative_bodies(program: &Program, commutes: &[bool]) -> Vec<BlockId> {
+    let bodies = program.blocks.iter().flat_map(|block| &block.ops).filter_map(|op| match &op.kind {
+        OpKind::Tree { body, .. } => Some(body.block),
+        _ => None,
+    });
+    bodies.filter(|&body| merges_in_place(&result(program, &program.blocks[body], commutes), &[])).collect()
+}
+
+fn result(program: &Program, body: &Block, commutes: &[bool]) -> Term {
+    let mut terms = vec![Term::A(Vec::new()), Term::B(Vec::new())];
+    terms.resize(body.params + body.captures, Term::Other);
+    for op in &body.ops {
+        let term = match &op.kind {
+            OpKind::Field { record, name } => {
+                let within = |path: &Path| path.iter().chain([name]).cloned().collect();
+                match &terms[*record] {
+                    Term::A(path) => Term::A(within(path)),
+                    Term::B(path) => Term::B(within(path)),
+                    _ => Term::Other,
+                }
+            }
+            OpKind::Expect { value, .. } => terms[*value].clone(),
+            OpKind::Call { function, args } if commutes[*function] => match args[..] {
+                [Some(x), Some(y)] => match (&terms[x], &terms[y]) {
+                    (Term::A(a), Term::B(b)) | (Term::B(b), Term::A(a)) if a == b => Term::Merged(a.clone()),
+                    _ => Term::Other,
+                },
+                _ => Term::Other,
+            },
+            OpKind::Record(fields) => {
+                Term::Record(fields.iter().map(|(name, slot)| (name.clone(), terms[*slot].clone())).collect())
+            }
+            _ => Term::Other,
+        };
+        // A record of records could double at every line, so only those that can still qualify are kept.
+        let term = if can_qualify(&term) { term } else { Term::Other };
+        terms.extend(std::iter::repeat_n(term, program.width(op)));
+    }
+    terms.swap_remove(body.results[0])
+}
+
+fn can_qualify(term: &Term) -> bool {
+    let Term::Record(fields) = term else { return true };
+    fields
+        .first()
+        .and_then(|(_, field)| place_of(field))
+        .is_some_and(|path| merges_in_place(term, &path[..path.len().saturating_sub(1)]))
+}
+
+/// The field that a term would have to be put in.
+fn place_of(term: &Term) -> Option<&[Arc<str>]> {
+    match term {
+        Term::Merged(path) => Some(path),
+        Term::Record(fields) => place_of(&fields.first()?.1)?.split_last().map(|(_, outer)| outer),
+        _ => None,
+    }
+}
+
+/// Whether every field of the result is the merger of that same field of `a` and of `b`.
+fn merges_in_place(term: &Term, at: &[Arc<str>]) -> bool {
+    match term {
+        Term::Merged(path) => path == at,
+        Term::Record(fields) => {
+            fields.iter().all(|(name, field)| merges_in_place(field, &[at, std::slice::from_ref(name)].concat()))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,106 @@
+//! The coordinates besides the dimensions' own, such as a curvilinear grid's latitudes. Often they
+//! are all that shows two files to be on different grids.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use dunlin_common::{Coord, Error, Labels, Result, grid};
+use ndarray::{ArrayViewD, ArrayViewMutD};
+
+use super::Layout;
+
+/// A file's coordinate, turned to lie as the whole does.
+struct Patch {
+    file: usize,
+    coord: Coord,
+    window: Vec<Range<usize>>,
+}
+
+pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<Arc<Coord>>> {
+    let mut coords = Vec::new();
+    for model in layout.files[0].coords().filter(|coord| layout.grid.axis(&coord.name).is_none()) {
+        let Some(patches) = patches(layout, model) else { continue };
+        let whole = paste(layout, &patches)?;
+        let part = |patch: &Patch| {
+            patch.window.iter().enumerate().fold(None, |part: Option<Coord>, (axis, range)| {
+                Some(part.as_ref().unwrap_or(&whole).slice(axis, range.clone()))
+            })
+        };
+        let Some(odd) = patches.iter().find(|patch| !patch.coord.matches(part(patch).as_ref().unwrap_or(&whole)))
+        else {
+            coords.push(Arc::new(whole));
+            continue;
+        };
+        let meets =
+            |other: &&Patch| other.window.iter().zip(&odd.window).all(|(a, b)| a.start < b.end && b.start < a.end);
+        let (name, first, file) = (
+            &model.name,
+            layout.files[patches.iter().find(meets).map_or(0, |patch| patch.file)],
+            layout.files[odd.file],
+        );
+        // What varies only with time, such as a member's lead times, does not place the data.
+        let is_time = |dim: &String| layout.grid.own_coord(dim).is_some_and(|own| own.calendar.is_some());
+        if !model.dims.iter().all(is_time) {
+            return Err(Error::invalid(format!(
+                "{first} and {file} are on different grids: their `{name}` coordinates disagree"
+            ))
+            .remedy("put them on one grid, or leave one out of the glob"));
+        }
+        warnings.push(format!("the coordinate `{name}` is left out, as {first} and {file} disagree on it"));
+    }
+    Ok(coords)
+}
+
+/// The distinct patches; none if some file lacks the coordinate.
+fn patches(layout: &Layout<'_>, model: &Coord) -> Option<Vec<Patch>> {
+    let dimensions: Vec<_> =
+        layout.dimensions.iter().filter(|dimension| model.axis(&dimension.name).is_some()).collect();
+    let (mut seen, mut patches) = (HashSet::new(), Vec::new());
+    for (index, file) in layout.files.iter().enumerate() {
+        let has_same_dims = |coord: &&Arc<Coord>| {
+            coord.dims.len() == model.dims.len() && coord.dims.iter().all(|dim| model.axis(dim).is_some())
+        };
+        let own = file.coord(&model.name).filter(has_same_dims)?;
+        let places: Vec<_> = dimensions.iter().map(|dimension| dimension.places[index].clone()).collect();
+        if seen.insert((Arc::as_ptr(own), places.clone())) {
+            let reversed = places.iter().enumerate().filter(|(_, (_, reversed))| *reversed);
+            let coord = reversed.fold(own.transposed(&layout.grid.dims), |coord, (axis, _)| coord.reversed(axis));
+            patches.push(Patch { file: index, coord, window: places.into_iter().map(|(range, _)| range).collect() });
+        }
+    }
+    Some(patches)
+}
+
+/// Where patches overlap, the earliest wins.
+fn paste(layout: &Layout<'_>, patches: &[Patch]) -> Result<Coord> {
+    fn fill<T: Clone + Default>(
+        shape: &[usize],
+        patches: &[Patch],
+        labels: impl Fn(&Labels) -> Option<&[T]>,
+    ) -> Result<Vec<T>> {
+        let mut items = vec![T::default(); grid::allocatable(shape)?];
+        let mut whole = ArrayViewMutD::from_shape(shape, &mut items).expect("allocated for this shape");
+        for patch in patches.iter().rev() {
+            if let Some(labels) = labels(&patch.coord.labels)
+                .and_then(|labels| ArrayViewD::from_shape(&patch.coord.shape[..], labels).ok())
+            {
+                whole.slice_each_axis_mut(|at| patch.window[at.axis.0].clone().into()).assign(&labels);
+            }
+        }
+        Ok(items)
+    }
+    let first = &patches[0].coord;
+    let shape: Vec<usize> =
+        first.dims.iter().filter_map(|dim| layout.grid.axis(dim)).map(|axis| layout.grid.shape[axis]).collect();
+    let labels =
+        match first.labels {
+            Labels::Texts(_) => Labels::Texts(fill(&shape, patches, |labels| {
+                if let Labels::Texts(texts) = labels { Some(texts) } else { None }
+            })?),
+            _ => Labels::Numbers(fill(&shape, patches, |labels| {
+                if let Labels::Numbers(numbers) = labels { Some(numbers) } else { None }
+            })?),
+        };
+    Ok(first.relabelled(first.dims.clone(), shape, labels))
+}

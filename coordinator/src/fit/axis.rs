@@ -1,0 +1,212 @@
+//! Lines the files' coordinates up along one dimension.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use dunlin_common::coord::same_label;
+use dunlin_common::{Coord, Error, Labels, Result, text, units};
+
+use super::dimensions::Dimension;
+use super::files::File;
+
+/// The distinct coordinates that the files have along a dimension. The first is the first file's.
+pub struct Keys {
+    coords: Vec<Coord>,
+    /// The first file with each.
+    examples: Vec<usize>,
+    of_file: Vec<usize>,
+}
+
+impl Keys {
+    pub fn new<'a>(files: &[File<'a>], dim: &str, key: impl Fn(&File<'a>) -> Option<&'a Arc<Coord>>) -> Result<Self> {
+        let mut keys = Self { coords: Vec::new(), examples: Vec::new(), of_file: Vec::new() };
+        let mut seen: HashMap<*const Coord, usize> = HashMap::new();
+        for (index, file) in files.iter().enumerate() {
+            let lies_along = |coord: &&Arc<Coord>| {
+                coord.dims.len() == usize::from(file.len(dim).is_some()) && coord.dims.iter().all(|own| own == dim)
+            };
+            let coord = key(file).filter(lies_along).ok_or_else(|| lacks_coordinate(file, &files[0], dim))?;
+            let number = *seen.entry(Arc::as_ptr(coord)).or_insert(keys.coords.len());
+            if number == keys.coords.len() {
+                let coord = Coord {
+                    name: dim.into(),
+                    ..coord.relabelled(vec![dim.into()], vec![coord.labels.len()], coord.labels.clone())
+                };
+                check_comparable(dim, (&files[0], keys.coords.first().unwrap_or(&coord)), (file, &coord))?;
+                keys.coords.push(coord);
+                keys.examples.push(index);
+            }
+            keys.of_file.push(number);
+        }
+        Ok(keys)
+    }
+
+    /// Whether a coordinate is the first one reversed; none if it is not the first either way.
+    fn against_first(&self, coord: &Coord) -> Option<bool> {
+        let first = &self.coords[0];
+        if first.matches(coord) {
+            Some(false)
+        } else {
+            (first.shape == coord.shape && first.matches(&coord.reversed(0))).then_some(true)
+        }
+    }
+
+    pub fn all_match(&self) -> bool {
+        self.coords.iter().all(|coord| self.against_first(coord).is_some())
+    }
+
+    /// `FILE (extent)`
+    fn describe(&self, files: &[File<'_>], key: usize) -> String {
+        format!("{} ({})", files[self.examples[key]], self.coords[key].extent())
+    }
+}
+
+pub fn lacks_coordinate(file: &File<'_>, other: &File<'_>, dim: &str) -> Error {
+    Error::invalid(format!("{file} has no coordinate along `{dim}`, but {other} has"))
+        .remedy("add it to the file, or leave the file out of the glob")
+}
+
+fn check_comparable(dim: &str, (first, ours): (&File<'_>, &Coord), (file, theirs): (&File<'_>, &Coord)) -> Result<()> {
+    let kind = |coord: &Coord| match (coord.calendar, &coord.labels, coord.attr("units")) {
+        (Some(calendar), ..) => format!("in the {} calendar", calendar.name()),
+        (None, Labels::Texts(_), _) => "as text".into(),
+        (None, _, Some(units)) => format!("in {units}"),
+        (None, _, None) => "without units".into(),
+    };
+    let same_units = match (ours.attr("units"), theirs.attr("units")) {
+        (Some(a), Some(b)) => {
+            ours.calendar.is_some() || units::same(a, b) || (a.starts_with("degree") && b.starts_with("degree"))
+        }
+        _ => true,
+    };
+    let is_text = |coord: &Coord| matches!(coord.labels, Labels::Texts(_));
+    if same_units && ours.calendar == theirs.calendar && is_text(ours) == is_text(theirs) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{first} has `{dim}` {}, but {file} has it {}", kind(ours), kind(theirs)))
+        .remedy("convert the files to agree, or leave some out of the glob"))
+}
+
+/// A dimension that every file must have whole, in either direction.
+pub fn share(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
+    let direction = |(key, coord): (usize, &Coord)| {
+        keys.against_first(coord).ok_or_else(|| {
+            Error::invalid(format!(
+                "{} and {} are on different grids along `{dim}`",
+                keys.describe(files, 0),
+                keys.describe(files, key)
+            ))
+            .remedy(format!(
+                "put them on one grid or, if they are meant to join along `{dim}` too, add it to `--along`"
+            ))
+        })
+    };
+    let reversed: Vec<bool> = keys.coords.iter().enumerate().map(direction).collect::<Result<_>>()?;
+    let len = keys.coords[0].labels.len();
+    let places = keys.of_file.iter().map(|&key| (0..len, reversed[key])).collect();
+    Ok(Dimension { name: dim.into(), len, coord: Some(Arc::new(keys.coords[0].clone())), places })
+}
+
+/// A dimension whose labels are those of all the files together. Each file must have a stretch of it.
+pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
+    let is_monotonic = |coord: &Coord| {
+        coord.labels.numbers().is_some_and(|x| {
+            x.iter().all(|x| !x.is_nan()) && (x.is_sorted_by(|a, b| a < b) || x.is_sorted_by(|a, b| a > b))
+        })
+    };
+    let (labels, indexes) = match keys.coords.iter().position(|coord| !is_monotonic(coord)) {
+        None => merge_in_order(&keys.coords),
+        Some(key) if keys.coords[key].calendar.is_some() => {
+            return Err(Error::invalid(format!(
+                "the times along `{dim}` in {} repeat, go backwards or are missing",
+                keys.describe(files, key)
+            ))
+            .remedy("repair the file's time axis, or leave the file out of the glob"));
+        }
+        Some(_) => merge_as_met(&keys.coords),
+    };
+    let place = |(key, own): (usize, &Vec<usize>)| {
+        let (low, high) = (own.iter().min().map_or(0, |low| *low), own.iter().max().map_or(0, |high| high + 1));
+        let reversed = own.first() > own.last();
+        if own.iter().copied().eq(low..high) || own.iter().copied().eq((low..high).rev()) {
+            return Ok((low..high, reversed));
+        }
+        let intrudes = |other: &usize| *other != key && indexes[*other].iter().any(|index| (low..high).contains(index));
+        Err(match (0..indexes.len()).find(intrudes) {
+            Some(other) => Error::invalid(format!(
+                "along `{dim}`, {} and {} neither match nor follow one another",
+                keys.describe(files, key),
+                keys.describe(files, other)
+            ))
+            .remedy(
+                "files must be on one grid and must not overlap: leave one out of the glob, or put them on one grid",
+            ),
+            None => Error::invalid(format!("labels along `{dim}` repeat in {}", keys.describe(files, key)))
+                .remedy("repair the file, or leave it out of the glob"),
+        })
+    };
+    let places: Vec<_> = indexes.iter().enumerate().map(place).collect::<Result<_>>()?;
+    let len = labels.len();
+    Ok(Dimension {
+        name: dim.into(),
+        len,
+        coord: Some(Arc::new(keys.coords[0].relabelled(vec![dim.into()], vec![len], labels))),
+        places: keys.of_file.iter().map(|&key| places[key].clone()).collect(),
+    })
+}
+
+/// All the labels, sorted the way the first file runs, and where each coordinate's are among them.
+fn merge_in_order(coords: &[Coord]) -> (Labels, Vec<Vec<usize>>) {
+    let numbers: Vec<_> = coords.iter().map(|coord| coord.labels.numbers().unwrap_or_default()).collect();
+    let falls = numbers.iter().find(|labels| labels.len() > 1).is_some_and(|labels| labels[0] > labels[1]);
+    let mut all: Vec<(f64, usize, usize)> = numbers
+        .iter()
+        .enumerate()
+        .flat_map(|(key, labels)| labels.iter().enumerate().map(move |(at, &label)| (label, key, at)))
+        .collect();
+    all.sort_by(|a, b| if falls { b.0.total_cmp(&a.0) } else { a.0.total_cmp(&b.0) });
+    let mut indexes: Vec<Vec<usize>> = numbers.iter().map(|labels| vec![0; labels.len()]).collect();
+    let mut merged: Vec<(f64, usize, usize)> = Vec::new();
+    for (label, key, at) in all {
+        let is_same = |&&mut (other, other_key, other_at): &&mut (f64, usize, usize)| {
+            let slacks = (coords[key].slack(at), coords[other_key].slack(other_at));
+            // The finer grid decides, but a lone label has no cell of its own to go by.
+            let has_cells = coords[key].labels.len() > 1 && coords[other_key].labels.len() > 1;
+            key != other_key
+                && same_label(label, other, if has_cells { slacks.0.min(slacks.1) } else { slacks.0.max(slacks.1) })
+        };
+        match merged.last_mut().filter(is_same) {
+            Some(last) if key < last.1 => *last = (label, key, at),
+            Some(_) => {}
+            None => merged.push((label, key, at)),
+        }
+        indexes[key][at] = merged.len() - 1;
+    }
+    (Labels::Numbers(merged.into_iter().map(|(label, ..)| label).collect()), indexes)
+}
+
+/// For labels with no order of their own, such as stations: files go by their first labels.
+fn merge_as_met(coords: &[Coord]) -> (Labels, Vec<Vec<usize>>) {
+    let names: Vec<Vec<String>> =
+        coords.iter().map(|coord| (0..coord.labels.len()).map(|at| coord.label(at)).collect()).collect();
+    let mut order: Vec<usize> = (0..coords.len()).collect();
+    let first = |key: usize| names[key].first().map_or("", String::as_str);
+    order.sort_by(|&a, &b| text::natural_order(first(a), first(b)));
+    let (mut index_of, mut met) = (HashMap::new(), Vec::new());
+    let mut indexes = vec![Vec::new(); coords.len()];
+    for key in order {
+        for (at, name) in names[key].iter().enumerate() {
+            let index = *index_of.entry(name).or_insert(met.len());
+            if index == met.len() {
+                met.push((key, at));
+            }
+            indexes[key].push(index);
+        }
+    }
+    let numbers: Option<Vec<_>> = coords.iter().map(|coord| coord.labels.numbers()).collect();
+    let labels = match numbers {
+        Some(numbers) => Labels::Numbers(met.into_iter().map(|(key, at)| numbers[key][at]).collect()),
+        None => Labels::Texts(met.into_iter().map(|(key, at)| names[key][at].clone()).collect()),
+    };
+    (labels, indexes)
+}

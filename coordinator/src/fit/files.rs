@@ -1,0 +1,132 @@
+//! The files of all the parts as one list, and which of them may be copies of one another.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use dunlin_common::pieces::{Form, Listing, Piece};
+use dunlin_common::{Coord, Digest, Error, Result, codec, text};
+
+use super::Part;
+
+/// A part's position, and a piece's in that part's listing.
+pub type PieceId = (usize, usize);
+
+#[derive(Clone, Copy)]
+pub struct File<'a> {
+    pub id: PieceId,
+    parts: &'a [Part],
+}
+
+impl<'a> File<'a> {
+    pub fn site(&self) -> &'a str {
+        &self.parts[self.id.0].site
+    }
+
+    pub fn listing(&self) -> &'a Listing {
+        &self.parts[self.id.0].listing
+    }
+
+    pub fn piece(&self) -> &'a Piece {
+        &self.listing().pieces[self.id.1]
+    }
+
+    pub fn form(&self) -> &'a Form {
+        &self.listing().forms[self.piece().form]
+    }
+
+    pub fn coords(&self) -> impl Iterator<Item = &'a Arc<Coord>> + use<'a> {
+        let listing = self.listing();
+        self.piece().coords.iter().filter_map(|&number| listing.coords.get(number))
+    }
+
+    pub fn coord(&self, name: &str) -> Option<&'a Arc<Coord>> {
+        self.coords().find(|coord| coord.name == name)
+    }
+
+    pub fn len(&self, dim: &str) -> Option<usize> {
+        self.form().dims.iter().position(|own| own == dim).map(|axis| self.piece().shape[axis])
+    }
+
+    /// What `{dim}` matched in its path.
+    pub fn label(&self, dim: &str) -> Option<&'a str> {
+        let index = self.listing().label_dims.iter().position(|label| label == dim)?;
+        self.piece().labels.get(index).map(String::as_str)
+    }
+
+    /// Another site's listing is trusted no further than this.
+    pub fn check(&self) -> Result<()> {
+        let form = self.listing().forms.get(self.piece().form);
+        let fits = |coord: &Arc<Coord>| {
+            coord.is_well_formed() && coord.dims.iter().zip(&coord.shape).all(|(dim, &len)| self.len(dim) == Some(len))
+        };
+        if form.is_some_and(|form| form.dims.len() == self.piece().shape.len())
+            && (self.listing().as_set || self.coords().all(fits))
+        {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("{self} has coordinates that do not fit its dimensions")))
+    }
+}
+
+impl fmt::Display for File<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.piece().file)?;
+        if self.parts.len() > 1 { write!(f, " at {}", self.site()) } else { Ok(()) }
+    }
+}
+
+pub fn base_name(piece: &Piece) -> &str {
+    piece.file.rsplit('/').next().unwrap_or_default()
+}
+
+/// By file name with digits as numbers, then by site, then by folder. `replicas` is sorted.
+pub fn in_name_order<'a>(parts: &'a [Part], replicas: &[PieceId]) -> Vec<File<'a>> {
+    let ids = parts
+        .iter()
+        .enumerate()
+        .flat_map(|(index, part)| (0..part.listing.pieces.len()).map(move |number| (index, number)));
+    let mut files: Vec<File<'a>> =
+        ids.filter(|id| replicas.binary_search(id).is_err()).map(|id| File { id, parts }).collect();
+    files.sort_by(|a, b| {
+        text::natural_order(base_name(a.piece()), base_name(b.piece()))
+            .then_with(|| a.site().cmp(b.site()))
+            .then_with(|| text::natural_order(&a.piece().file, &b.piece().file))
+    });
+    files
+}
+
+/// Groups of pieces that are replicas if their bytes are the same, each in name order.
+pub fn lookalikes(parts: &[Part]) -> Vec<Vec<PieceId>> {
+    let hashes = |part: &Part| part.listing.coords.iter().map(|coord| Digest::of(&codec::encode(coord))).collect();
+    let coords: Vec<Vec<Digest>> = parts.iter().map(hashes).collect();
+    let is_along_given = parts.iter().any(|part| !part.listing.along.is_empty());
+    let mut groups: BTreeMap<_, Vec<PieceId>> = BTreeMap::new();
+    for file in in_name_order(parts, &[]) {
+        let piece = file.piece();
+        // Where a file's name says which piece it is, another name makes it another piece.
+        let named = is_along_given || file.listing().as_set || !file.coords().any(|coord| coord.is_own());
+        let coords: Vec<&Digest> = piece.coords.iter().filter_map(|&number| coords[file.id.0].get(number)).collect();
+        groups
+            .entry((piece.file_bytes, named.then(|| base_name(piece)), &piece.labels, coords))
+            .or_default()
+            .push(file.id);
+    }
+    groups.into_values().filter(|group| group.len() > 1).collect()
+}
+
+/// A file with no time step has no coordinates by which to place it. One without coordinates
+/// has its place by name, and stays.
+pub fn drop_empty(files: &mut Vec<File<'_>>, warnings: &mut Vec<String>) {
+    let is_empty = |file: &File<'_>| file.piece().shape.contains(&0);
+    if files.iter().all(is_empty) {
+        return files.truncate(1);
+    }
+    let dropped: Vec<String> = files
+        .extract_if(.., |file| is_empty(file) && file.coords().next().is_some())
+        .map(|file| file.to_string())
+        .collect();
+    if !dropped.is_empty() {
+        warnings.push(format!("left out, as they hold no values: {}", text::list(&dropped)));
+    }
+}

@@ -1,0 +1,203 @@
+//! Fits a workflow to the data as it is cut today.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dunlin_common::api::Submission;
+use dunlin_common::ids::{DataId, DataUri};
+use dunlin_common::packed::Packed;
+use dunlin_common::plan::{Argument, Plan};
+use dunlin_common::program::Type;
+use dunlin_common::services::{Function, Services};
+use dunlin_common::transport::{Member, Role};
+use dunlin_common::{Error, Result, RunId, ServerId, Value, text};
+use dunlin_language::{Param, Source};
+use futures::future::try_join_all;
+
+use crate::catalogue::Catalogue;
+use crate::commute::commutative_bodies;
+use crate::fit::Fitted;
+
+pub struct Planned {
+    pub plan: Arc<Plan>,
+    /// As `plan.processors`.
+    pub processors: Vec<Member>,
+    pub file_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+impl Planned {
+    pub fn pieces(&self) -> usize {
+        self.plan.sources.iter().map(|source| source.pieces()).sum()
+    }
+
+    pub fn sites(&self) -> Vec<String> {
+        let mut sites: Vec<String> = self.processors.iter().map(|processor| processor.site_name.clone()).collect();
+        sites.sort_unstable();
+        sites.dedup();
+        sites
+    }
+}
+
+/// The text of the workflow that a submission means.
+pub fn workflow_source(submission: &Submission) -> Result<Source> {
+    let name = &submission.workflow;
+    if let Some(text) = &submission.text {
+        return Ok(Source { name: name.clone(), text: text.clone() });
+    }
+    dunlin_language::standard(name).ok_or_else(|| {
+        let standards: Vec<String> = crate::workflows().into_iter().map(|workflow| workflow.name).collect();
+        Error::not_found(format!("there is no workflow `{name}`, and no file of that name")).remedy(text::choose_from(
+            name,
+            "standard workflows",
+            &standards,
+        ))
+    })
+}
+
+/// Whether an argument names data. A number can stand for an array.
+pub fn names_data(param: &Param, text: &str) -> bool {
+    param.kind.is_data() && !(param.kind == Type::Array && text.parse::<f64>().is_ok())
+}
+
+#[derive(Default)]
+struct Bindings {
+    arguments: BTreeMap<String, Argument>,
+    sources: Vec<Arc<Fitted>>,
+    warnings: Vec<String>,
+}
+
+pub async fn plan(
+    catalogue: &Catalogue,
+    me: ServerId,
+    user: &str,
+    run: RunId,
+    submission: &Submission,
+) -> Result<Planned> {
+    let source = workflow_source(submission)?;
+    let params = dunlin_language::signature(&source).map(|signature| signature.params).unwrap_or_default();
+    let bindings = bind(catalogue, user, &params, submission).await;
+    // Mistakes in the workflow are shown first, whatever is wrong with its data.
+    let processors = match bindings.as_ref().map(|bindings| holders(catalogue, &bindings.sources)) {
+        Ok(Ok(holders)) if !holders.is_empty() => holders,
+        Ok(Err(error)) => return Err(error),
+        _ => vec![any_processor(catalogue, me).map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?],
+    };
+    let documents = try_join_all(processors.iter().map(|processor| catalogue.services(processor))).await;
+    let documents = documents.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
+    let offered: BTreeMap<String, &Function> = documents
+        .iter()
+        .flat_map(|services| &services.functions)
+        .map(|function| (function.full_name(), function))
+        .collect();
+    let given: Vec<&str> = submission.arguments.keys().map(String::as_str).collect();
+    let program = dunlin_language::compile(&source, &given, &offered.values().copied().cloned().collect::<Vec<_>>())?;
+    let Bindings { mut arguments, sources, warnings } = bindings?;
+
+    let used: Vec<&Function> = program.functions.iter().map(|name| offered[name]).collect();
+    processors.iter().zip(&documents).try_for_each(|(processor, services)| check_offers(processor, services, &used))?;
+    let plan = Plan {
+        run,
+        user: user.into(),
+        history: history(run, submission),
+        processors: processors.iter().map(|processor| processor.id).collect(),
+        commutative: commutative_bodies(
+            &program,
+            &used.iter().map(|function| function.commutative).collect::<Vec<_>>(),
+        ),
+        arguments: program.inputs.iter().filter_map(|(name, _)| arguments.remove(name)).collect(),
+        sources: sources.iter().map(|fitted| fitted.source.clone()).collect(),
+        program,
+    };
+    Ok(Planned {
+        plan: Arc::new(plan),
+        processors,
+        file_bytes: sources.iter().map(|fitted| fitted.file_bytes).sum(),
+        warnings,
+    })
+}
+
+async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &Submission) -> Result<Bindings> {
+    let mut bindings = Bindings::default();
+    for param in params {
+        let Some(text) = submission.arguments.get(&param.name) else { continue };
+        let output = text
+            .parse()
+            .ok()
+            .filter(|uri: &DataUri| matches!(uri.id, DataId::Output { .. }) && param.kind != Type::Distributed);
+        let argument = if !names_data(param, text) {
+            let kind = if param.kind == Type::Array { Type::Number } else { param.kind };
+            let literal =
+                dunlin_language::parse_literal(text, &Param { name: param.name.clone(), kind, default: None })?;
+            Argument::Value(Packed::new(&Value::from(&literal), &[])?)
+        } else if let Some(uri) = output {
+            Argument::Value(Packed::new(&catalogue.output(user, &uri).await?.0, &[])?)
+        } else {
+            let fitted = catalogue.resolve(text, user, &mut bindings.warnings).await?;
+            if param.kind != Type::Distributed && fitted.source.as_set != (param.kind == Type::Set) {
+                return Err(Error::invalid(format!(
+                    "`{}` must be of type {}, which `{text}` is not",
+                    param.name, param.kind
+                ))
+                .remedy("`--as set` makes sets of files, and otherwise they are arrays"));
+            }
+            let known = bindings.sources.iter().position(|other| Arc::ptr_eq(other, &fitted));
+            Argument::Source(known.unwrap_or_else(|| {
+                bindings.sources.push(fitted);
+                bindings.sources.len() - 1
+            }))
+        };
+        bindings.arguments.insert(param.name.clone(), argument);
+    }
+    bindings.warnings.dedup();
+    Ok(bindings)
+}
+
+/// Whoever has the most pieces comes first and leads, so that the fewest values move.
+fn holders(catalogue: &Catalogue, sources: &[Arc<Fitted>]) -> Result<Vec<Member>> {
+    let mut shares: BTreeMap<ServerId, usize> = BTreeMap::new();
+    for Fitted { source, .. } in sources.iter().map(|fitted| &**fitted) {
+        source
+            .ranges
+            .iter()
+            .for_each(|range| *shares.entry(source.parts[range.part].server).or_default() += range.pieces.len());
+    }
+    let mut holders: Vec<Member> = shares.keys().map(|&id| catalogue.member(id)).collect::<Result<_>>()?;
+    if let Some(idle) = holders.iter().find(|holder| !holder.plays(Role::Processor)) {
+        return Err(Error::invalid(
+            "it holds pieces of the data, but is not a processor, so nothing can compute on them",
+        )
+        .at_site(&idle.site_name)
+        .remedy("add `processor` to the roles in its config.toml, and restart it"));
+    }
+    holders.sort_by_key(|holder| (Reverse(shares[&holder.id]), holder.name.clone()));
+    Ok(holders)
+}
+
+fn any_processor(catalogue: &Catalogue, me: ServerId) -> Result<Member> {
+    let best =
+        catalogue.playing(Role::Processor).into_iter().min_by_key(|processor| (processor.id != me, !processor.alive));
+    best.ok_or_else(|| {
+        Error::not_found("this federation has no processor").remedy("join a server that has the processor role")
+    })
+}
+
+/// Any step may fall to any of the run's processors, so all must mean the same by a function.
+fn check_offers(processor: &Member, services: &Services, used: &[&Function]) -> Result<()> {
+    let is_same = |a: &Function, b: &Function| {
+        (&a.name, &a.namespace, a.commutative, &a.arguments) == (&b.name, &b.namespace, b.commutative, &b.arguments)
+    };
+    match used.iter().find(|wanted| !services.functions.iter().any(|function| is_same(function, wanted))) {
+        Some(lacking) => Err(Error::not_found(format!("its processor does not offer `{}`", lacking.signature()))
+            .at_site(&processor.site_name)
+            .remedy("`dunlin functions` says where each function is offered")),
+        None => Ok(()),
+    }
+}
+
+/// In the form that CF asks for: the time, then the command.
+fn history(run: RunId, submission: &Submission) -> String {
+    let arguments: String = submission.arguments.iter().map(|(name, text)| format!(" {name}={text}")).collect();
+    format!("{:.0}: dunlin run {}{arguments} (run {run})", jiff::Timestamp::now(), submission.workflow)
+}
