@@ -1,1 +1,129 @@
+//! A blocking client for the HTTP API, which the commands use.
 
+use std::io::{self, Write};
+use std::time::Duration;
+
+use dunlin_common::api::{
+    Dataset, Failure, FunctionEntry, Join, Joined, Peer, Preview, Publication, Run, Submission, Ticket,
+};
+use dunlin_common::{Error, Result, RunId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ureq::http::Response;
+use ureq::{Agent, Body, RequestBuilder};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Client {
+    agent: Agent,
+    url: String,
+    authorization: String,
+}
+
+impl Client {
+    pub fn new(url: &str, token: &str) -> Self {
+        // A proxy from the environment, or a redirect, would be handed the token.
+        let config = Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_PATIENCE));
+        Self { agent: config.build().into(), url: url.into(), authorization: format!("Bearer {token}") }
+    }
+
+    pub fn peers(&self) -> Result<Vec<Peer>> {
+        self.get("/api/peers")
+    }
+
+    pub fn invite(&self) -> Result<Ticket> {
+        self.send(self.agent.post(self.at("/api/tickets")), &())
+    }
+
+    pub fn join(&self, join: &Join) -> Result<Joined> {
+        self.send(self.agent.post(self.at("/api/join")), join)
+    }
+
+    pub fn publish(&self, publication: &Publication) -> Result<Dataset> {
+        self.send(self.agent.post(self.at("/api/datasets")), publication)
+    }
+
+    pub fn datasets(&self) -> Result<Vec<Dataset>> {
+        self.get("/api/datasets")
+    }
+
+    pub fn functions(&self) -> Result<Vec<FunctionEntry>> {
+        self.get("/api/functions")
+    }
+
+    pub fn plan(&self, submission: &Submission) -> Result<Preview> {
+        self.send(self.agent.post(self.at("/api/plan")), submission)
+    }
+
+    /// Starts a run, and then waits as `status` does.
+    pub fn submit(&self, id: RunId, submission: &Submission, wait: Duration) -> Result<Run> {
+        self.send(self.agent.put(self.at(&format!("/api/runs/{id}?wait={}", wait.as_secs()))), submission)
+    }
+
+    /// The run once it has ended, or as it stands after `wait`.
+    pub fn status(&self, id: RunId, wait: Duration) -> Result<Run> {
+        self.get(&format!("/api/runs/{id}?wait={}", wait.as_secs()))
+    }
+
+    pub fn runs(&self) -> Result<Vec<Run>> {
+        self.get("/api/runs")
+    }
+
+    pub fn cancel(&self, id: RunId) -> Result<Run> {
+        self.send(self.agent.post(self.at(&format!("/api/runs/{id}/cancel"))), &())
+    }
+
+    /// Writes an output, wherever it is held, as `nc`, `npy` or `csv`.
+    pub fn download(&self, uri: &str, format: &str, target: &mut dyn Write) -> Result<()> {
+        let request = self.agent.get(self.at("/api/value")).query("uri", uri).query("format", format);
+        let body = self.body(request.header("authorization", &self.authorization).call())?;
+        io::copy(&mut body.into_reader(), target)
+            .map(drop)
+            .map_err(|error| Error::internal(format!("cannot save {uri}: {error}")))
+    }
+
+    fn at(&self, path: &str) -> String {
+        format!("{}{path}", self.url)
+    }
+
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.parse(self.body(self.agent.get(self.at(path)).header("authorization", &self.authorization).call())?)
+    }
+
+    fn send<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder<ureq::typestate::WithBody>,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        let json = serde_json::to_vec(body).map_err(|error| Error::internal(error.to_string()))?;
+        self.parse(self.body(
+            request.header("authorization", &self.authorization).content_type("application/json").send(&json[..]),
+        )?)
+    }
+
+    fn body(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Body> {
+        let response = response.map_err(|error| {
+            Error::unreachable(format!("the server at {} does not answer: {error}", self.url))
+                .remedy("start it with `dunlin serve`")
+        })?;
+        let (status, mut body) = (response.status(), response.into_body());
+        if status.is_success() {
+            return Ok(body);
+        }
+        let text = body.read_to_string().unwrap_or_default();
+        Err(serde_json::from_str(&text).map_or_else(
+            |_| Error::invalid(format!("the server answered {status}: {text}")),
+            |failure: Failure| failure.detail,
+        ))
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
+        serde_json::from_reader(io::BufReader::new(body.into_reader()))
+            .map_err(|error| Error::internal(format!("the answer from {} cannot be read: {error}", self.url)))
+    }
+}

@@ -1,0 +1,161 @@
+//! The command line's grammar and help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use dunlin_common::transport::Role;
+use dunlin_store::Format;
+
+/// Runs workflows where scientific data lies.
+#[derive(Parser)]
+#[command(name = "dunlin", version)]
+pub struct Cli {
+    /// The server's folder [default: ~/.dunlin]
+    #[arg(long, global = true, env = "DUNLIN_HOME", value_name = "DIR")]
+    pub home: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start three sites on this machine, run an analysis across them, and clean up
+    Demo,
+    /// Make a server's home: its key, token and configuration
+    Init(Init),
+    /// Run the server; prints "ready URL" once it answers
+    Serve {
+        /// Stop when standard input closes, so that the server cannot outlive whoever started it
+        #[arg(long)]
+        until_stdin_closes: bool,
+    },
+    /// Print a ticket with which one server can join, within 24 hours
+    Invite,
+    /// Join the federation that a ticket is from
+    Join {
+        ticket: String,
+        /// Do not ask before merging this server's group with the other
+        #[arg(long)]
+        yes: bool,
+    },
+    /// List the federation's servers
+    Peers,
+    /// Offer files as a data set, or as this server's part of another site's
+    #[command(after_help = "Example: dunlin publish tas 'cmip/*.nc#tas' --allow federation")]
+    Publish(Publish),
+    /// List the data sets that you may use
+    Datasets,
+    /// List the functions that processors offer
+    Functions,
+    /// List the standard workflows, or print one's text
+    Workflows { name: Option<String> },
+    /// Show where a workflow's steps would run and what would move
+    Plan(Work),
+    /// Run a workflow on data sets, or on local files with no server
+    #[command(
+        after_help = "Examples:\n  dunlin run mean 'data=runs/*.nc#tas' --out out/\n  dunlin run average.flow data=oxford/tas dim=time --out out/"
+    )]
+    Run {
+        #[command(flatten)]
+        work: Work,
+        #[command(flatten)]
+        out: Out,
+        /// Print the run's id as soon as it has started, and leave it running
+        #[arg(long, conflicts_with = "out")]
+        detach: bool,
+    },
+    /// Wait for a run to end
+    Wait {
+        run: String,
+        #[command(flatten)]
+        out: Out,
+    },
+    /// List your runs, newest first
+    Runs,
+    /// Show how a run stands
+    Status { run: String },
+    /// Stop a run at every site
+    Cancel { run: String },
+    /// Fetch one output into a file
+    Get {
+        uri: String,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// nc, npy or csv [default: as the file's name ends, else nc]
+        #[arg(long)]
+        format: Option<Format>,
+    },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// What the federation will call this server and its site
+    #[arg(long)]
+    pub name: String,
+    /// The one port, for peers and HTTP alike; with port 0 a free one is picked and kept
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+    pub listen: String,
+    /// The name or address by which peers reach it [default: the one it listens on]
+    #[arg(long, value_name = "HOST")]
+    pub address: Option<String>,
+    #[arg(long, value_delimiter = ',', default_value = "coordinator,store,processor")]
+    pub roles: Vec<Role>,
+}
+
+#[derive(Args)]
+pub struct Publish {
+    /// NAME, or SITE/NAME to add to another site's data set
+    pub name: String,
+    /// Quoted, so that the shell leaves it alone
+    #[arg(value_name = "GLOB#VARIABLE")]
+    pub files: String,
+    #[command(flatten)]
+    pub reading: Reading,
+    /// Who else may compute on these pieces: federation, SITE or USER@SITE
+    #[arg(long, value_delimiter = ',', value_name = "WHO")]
+    pub allow: Vec<String>,
+    /// Who else may add pieces
+    #[arg(long, value_delimiter = ',', value_name = "WHO")]
+    pub contributors: Vec<String>,
+}
+
+/// How files become pieces.
+#[derive(Args, Default)]
+pub struct Reading {
+    /// Join the files along this dimension; one that they lack is made, with an entry for each
+    #[arg(long, value_delimiter = ',', value_name = "DIM")]
+    pub along: Vec<String>,
+    /// Make each file the set of its values
+    #[arg(long = "as", value_parser = ["set"], value_name = "KIND")]
+    pub kind: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Work {
+    /// A .flow file, or a standard workflow's name
+    pub workflow: String,
+    /// A literal, a data set's name, a URI, or GLOB#VARIABLE for local files
+    #[arg(value_name = "NAME=VALUE", value_parser = argument)]
+    pub arguments: Vec<(String, String)>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Out {
+    /// Write each output that is not a scalar into this folder
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// nc, npy or csv
+    #[arg(long, default_value = "nc")]
+    pub format: Format,
+}
+
+fn argument(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').ok_or("write NAME=VALUE, as in data=oxford/tas, and put quotes round a glob")?;
+    Ok((name.into(), value.into()))
+}

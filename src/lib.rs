@@ -1,0 +1,24 @@
+//! Commands, configuration, and the wiring of roles into a server.
+
+mod cli;
+mod commands;
+mod demo;
+mod home;
+mod local;
+pub mod roles;
+mod server;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+pub fn main() -> ExitCode {
+    match commands::execute(cli::Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
