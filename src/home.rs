@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +20,9 @@ use crate::cli::Init;
 const CONFIG: &str = "config.toml";
 const KEY: &str = "key";
 const TOKEN: &str = "token";
+
+/// The mode bit of a folder that all users share.
+const STICKY: u32 = 0o1000;
 
 /// Below the ports that systems hand to outgoing connections, one of which could otherwise be
 /// sitting on the server's port when it starts.
@@ -52,6 +56,13 @@ impl Home {
                 .in_file(self.0.display())
                 .remedy("start it with `dunlin serve`, or give another `--home`"));
         }
+        // A home is closed to other users, which would be no way to treat a folder such as /tmp.
+        let is_shared = fs::metadata(&self.0).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
+        if is_shared || [KEY, TOKEN].iter().any(|name| self.0.join(name).exists()) {
+            return Err(Error::invalid("this folder is in other use")
+                .in_file(self.0.display())
+                .remedy("give `--home` a new one"));
+        }
         let (host, listen) = listen_address(&init.listen)?;
         let host = match init.address {
             Some(address) if address.parse::<Ipv6Addr>().is_ok() => format!("[{address}]"),
@@ -70,9 +81,7 @@ impl Home {
         Network::open(config.settings(Identity::from_bytes(&key)?, Arc::new(MemoryShelf::default())))?;
 
         let folder = Folder::open(&self.0)?;
-        if folder.get(KEY)?.is_none() {
-            folder.put(KEY, &key)?;
-        }
+        folder.put(KEY, &key)?;
         folder.put(TOKEN, hex::encode(token).as_bytes())?;
         folder.put(CONFIG, toml::to_string(&config).map_err(|error| Error::internal(error.to_string()))?.as_bytes())?;
         Ok(config)

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use dunlin_common::units::Units;
 use dunlin_common::{Error, Result, Value, units};
 
 use crate::arithmetic::{no_units, wholes};
@@ -32,20 +33,20 @@ pub fn not_equal(args: Args) -> Result<Value> {
 }
 
 pub fn and(args: Args) -> Result<Value> {
-    cellwise::map(args.first(), truth, no_units, |[a, b]| if a == 0.0 || b == 0.0 { 0.0 } else { known(a, b, true) })
+    judge(args.first(), no_units, |[a, b]| if a == 0.0 || b == 0.0 { 0.0 } else { known(a, b, true) })
 }
 
 pub fn or(args: Args) -> Result<Value> {
     let either = |a: f64, b: f64| a.abs() > 0.0 || b.abs() > 0.0;
-    cellwise::map(args.first(), truth, no_units, |[a, b]| if either(a, b) { 1.0 } else { known(a, b, false) })
+    judge(args.first(), no_units, |[a, b]| if either(a, b) { 1.0 } else { known(a, b, false) })
 }
 
 pub fn not(args: Args) -> Result<Value> {
-    cellwise::map(args.first(), truth, no_units, |[x]| known(x, x, x == 0.0))
+    judge(args.first(), no_units, |[x]| known(x, x, x == 0.0))
 }
 
 pub fn missing(args: Args) -> Result<Value> {
-    cellwise::map(args.first(), truth, no_units, |[x]| x.is_nan().into())
+    judge(args.first(), no_units, |[x]| x.is_nan().into())
 }
 
 pub fn choose(args: Args) -> Result<Value> {
@@ -79,7 +80,7 @@ fn compare(args: Args, whole: impl Fn(Ordering) -> bool, holds: impl Fn(f64, f64
     if let Some([a, b]) = wholes(args) {
         return Ok(Value::Bool(whole(a.cmp(&b))));
     }
-    cellwise::map(args.first(), truth, |[a, b]| units::shared(a, b).and(Ok(None)), |[a, b]| known(a, b, holds(a, b)))
+    judge(args.first(), |[a, b]| units::shared(a, b).and(Ok(None)), |[a, b]| known(a, b, holds(a, b)))
 }
 
 /// `answer` as 0 or 1, unless an operand is missing.
@@ -88,6 +89,16 @@ fn known(a: f64, b: f64, answer: bool) -> f64 {
     if a.is_nan() | b.is_nan() { f64::NAN } else { answer.into() }
 }
 
-fn truth(number: f64) -> Value {
-    if number.is_nan() { Value::Number(number) } else { Value::Bool(number != 0.0) }
+/// A verdict without dimensions is plainly true, false or missing, whatever it was reached from.
+fn judge<const N: usize>(
+    values: [&Value; N],
+    units: impl FnOnce([&Units; N]) -> Result<Units>,
+    formula: impl Fn([f64; N]) -> f64 + Sync,
+) -> Result<Value> {
+    Ok(match cellwise::map(values, Value::Number, units, formula)? {
+        Value::Array(array) if !array.grid().dims.is_empty() => Value::Array(array),
+        scalar => scalar
+            .number()
+            .map(|truth| if truth.is_nan() { Value::Number(truth) } else { Value::Bool(truth != 0.0) })?,
+    })
 }

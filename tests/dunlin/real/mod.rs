@@ -1,0 +1,10 @@
+//! The real binary: servers on loopback in temporary homes, driven as a user would.
+
+mod cuts;
+mod errors;
+mod examples;
+mod federation;
+mod harness;
+mod http;
+mod manual;
+mod public_data;
