@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use dunlin_common::coord::same_label;
 use dunlin_common::{Coord, Error, Grid, Result};
 
 /// The grid that both broadcast to: `a`'s dimensions, then `b`'s others, each running as in the
@@ -90,15 +89,14 @@ fn reconcile<'a>(
 
 /// Both extents, and what tells the coordinates apart where those may not.
 fn difference(ours: &Coord, theirs: &Coord) -> String {
-    let calendar = |coord: &Coord| coord.calendar.map_or("none", |calendar| calendar.name());
-    let detail = if ours.calendar != theirs.calendar {
-        format!("; their calendars are {} and {}", calendar(ours), calendar(theirs))
+    let detail = if !ours.is_comparable(theirs) {
+        format!("; one is {}, and the other {}", ours.scale(), theirs.scale())
     } else if ours.dims != theirs.dims {
         format!("; they lie along ({}) and ({})", ours.dims.join(", "), theirs.dims.join(", "))
     } else if ours.extent() == theirs.extent() {
         let numbers = ours.labels.numbers().zip(theirs.labels.numbers());
         let differs = |&at: &usize| match &numbers {
-            Some((a, b)) => !same_label(a[at], b[at], ours.slack(at)),
+            Some((a, b)) => !ours.same_label(a[at], b[at], ours.slack(at)),
             None => ours.label(at) != theirs.label(at),
         };
         let first = (0..ours.labels.len().min(theirs.labels.len())).find(differs);

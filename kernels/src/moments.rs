@@ -5,39 +5,54 @@ use dunlin_common::{Array, Result, Value, units};
 use crate::Args;
 use crate::cellwise::Aligned;
 
-pub const FIELDS: [&str; 3] = ["n", "mean", "m2"];
+/// `mean_low` is what rounding took from `mean`. Far from zero, the gap between two samples'
+/// means is mostly in those digits, and without them a variance would depend on the cut.
+pub const FIELDS: [&str; 4] = ["n", "mean", "mean_low", "m2"];
 
-/// The record of `n`, `mean` and `m2`.
-pub fn record(values: [Value; 3]) -> Value {
+pub fn record(values: [Value; 4]) -> Value {
     Value::Record(FIELDS.into_iter().zip(values).collect())
 }
 
-fn fields(value: &Value) -> Result<[Array; 3]> {
+fn fields(value: &Value) -> Result<[Array; 4]> {
     let record = value.record()?;
-    let [n, mean, m2] = FIELDS.map(|name| record.field(name)?.array());
-    Ok([n?, mean?, m2?])
+    let [n, mean, low, m2] = FIELDS.map(|name| record.field(name)?.array());
+    Ok([n?, mean?, low?, m2?])
 }
 
 pub fn merge(args: Args) -> Result<Value> {
-    let ([n_a, mean_a, m2_a], [n_b, mean_b, m2_b]) = (&fields(args.get(0))?, &fields(args.get(1))?);
+    let ([n_a, mean_a, low_a, m2_a], [n_b, mean_b, low_b, m2_b]) = (&fields(args.get(0))?, &fields(args.get(1))?);
     let n = Aligned::new([n_a, n_b])?.compute(None, |[a, b]| a + b)?;
-    let mean = Aligned::new([n_a, n_b, mean_a, mean_b])?.compute(
-        units::shared(&mean_a.units, &mean_b.units)?,
-        |[n_a, n_b, a, b]| {
-            // From the larger sample's mean the step is short, and none if the means are equal.
-            let (from, to, weight) = if n_a >= n_b { (a, b, n_b) } else { (b, a, n_a) };
-            let both = if (to - from).is_finite() { from + (to - from) * (weight / (n_a + n_b)) } else { a + b };
-            unless_empty([n_a, n_b], [a, b], both)
-        },
-    )?;
-    let m2 = Aligned::new([n_a, n_b, mean_a, mean_b, m2_a, m2_b])?.compute(
+    let (means, units) =
+        (Aligned::new([n_a, n_b, mean_a, mean_b, low_a, low_b])?, units::shared(&mean_a.units, &mean_b.units)?);
+    let mean = means.compute(units.clone(), |cell @ [n_a, n_b, a, b, _, _]| {
+        let (from, step) = step_to_mean(cell);
+        unless_empty([n_a, n_b], [a, b], if step.is_finite() { from + step } else { a + b })
+    })?;
+    let low = means.compute(units, |cell @ [n_a, n_b, _, _, a, b]| {
+        let (from, step) = step_to_mean(cell);
+        unless_empty([n_a, n_b], [a, b], rounding(from, step))
+    })?;
+    let m2 = Aligned::new([n_a, n_b, mean_a, mean_b, low_a, low_b, m2_a, m2_b])?.compute(
         units::shared(&m2_a.units, &m2_b.units)?,
-        |[n_a, n_b, mean_a, mean_b, a, b]| {
-            let gap = mean_b - mean_a;
+        |[n_a, n_b, mean_a, mean_b, low_a, low_b, a, b]| {
+            let gap = (mean_b - mean_a) + (low_b - low_a);
             unless_empty([n_a, n_b], [a, b], a + b + gap * gap * (n_a * n_b / (n_a + n_b)))
         },
     )?;
-    Ok(record([n, mean, m2]))
+    Ok(record([n, mean, low, m2]))
+}
+
+/// The larger sample's mean, from which the step to the joint one is short, and that step.
+#[inline(always)]
+fn step_to_mean([n_a, n_b, a, b, low_a, low_b]: [f64; 6]) -> (f64, f64) {
+    let gap = (b - a) + (low_b - low_a);
+    if n_a >= n_b { (a, low_a + gap * (n_b / (n_a + n_b))) } else { (b, low_b - gap * (n_a / (n_a + n_b))) }
+}
+
+/// What `from + step` loses by being rounded.
+#[inline(always)]
+pub fn rounding(from: f64, step: f64) -> f64 {
+    (from - (from + step)) + step
 }
 
 /// An empty sample's mean and m2 are missing, and must not reach the result.

@@ -144,6 +144,7 @@ impl Request {
             Reduction::Moments => Ok(moments::record([
                 self.array(tallies, &None, |[n, _, _, _]| n)?,
                 self.array(tallies, units, Spread::mean)?,
+                self.array(tallies, units, |[n, pivot, sum, _]| moments::rounding(pivot, sum / n))?,
                 self.array(tallies, &units::power(units, 2), Spread::m2)?,
             ])),
         }

@@ -68,7 +68,7 @@ fn disagreement_names_the_dimension_and_both_extents() {
     for (b, ending) in [
         (on(Coord::along("x", Labels::Positions(3..6))), "and 3 to 5 (3 values) on the other"),
         (on(along("x", &[0.0, 1.5, 2.0])), "; 1 faces 1.5"),
-        (on(dated), "; their calendars are none and noleap"),
+        (on(dated), "; one is without units, and the other in the noleap calendar"),
         (vector(&[1.0]), "and length 1 on the other"),
     ] {
         let message = failure("add", &[&a, &b]);

@@ -69,8 +69,7 @@ fn the_reference_s_examples_compile() {
 fn the_shared_examples_compile() {
     let folder = in_crate("../../shared/examples");
     if !folder.exists() {
-        assert!(env::var("CI").as_deref() != Ok("true"), "{} is absent", folder.display());
-        return eprintln!("skipped: {} is absent", folder.display());
+        return crate::skip::skipped("there is no ../shared/examples");
     }
     for example in flows(&folder) {
         listed(&example);

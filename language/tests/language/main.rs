@@ -5,6 +5,8 @@ mod interface;
 mod limits;
 mod listing;
 mod mutation;
+#[path = "../../../tests/dunlin/skip.rs"]
+mod skip;
 
 use std::fs;
 use std::path::{Path, PathBuf};
