@@ -4,7 +4,7 @@
 
 use std::fmt::Display;
 use std::fs::{File, Metadata, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -16,13 +16,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub bytes: u64,
-    modified_seconds: i64,
-    modified_nanos: i64,
+    modified: (i64, i64),
+    /// The inode, and when it last changed. These also move when only the owner or the links do.
+    inode: (u64, i64, i64),
 }
 
 impl Stamp {
     fn of(metadata: &Metadata) -> Self {
-        Self { bytes: metadata.len(), modified_seconds: metadata.mtime(), modified_nanos: metadata.mtime_nsec() }
+        let inode = (metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
+        Self { bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()), inode }
+    }
+
+    fn could_be(self, other: Self) -> bool {
+        (self.bytes, self.modified) == (other.bytes, other.modified)
     }
 }
 
@@ -39,9 +45,15 @@ impl DataFile {
         Ok(Self { handle, stamp })
     }
 
-    pub fn reopen(path: &Path, indexed: Stamp) -> Result<Self> {
+    /// `is_as_indexed` is asked about a file that has the old size and time, but may be another:
+    /// `cp -p` and `rsync` can put one in its place.
+    pub fn reopen(path: &Path, indexed: Stamp, is_as_indexed: impl FnOnce(&Self) -> bool) -> Result<Self> {
         let file = Self::open(path)?;
-        if file.stamp == indexed { Ok(file) } else { Err(changed()) }
+        if file.stamp == indexed || (file.stamp.could_be(indexed) && is_as_indexed(&file)) {
+            Ok(file)
+        } else {
+            Err(changed())
+        }
     }
 
     pub fn check_unchanged(&self) -> Result<()> {
@@ -49,7 +61,7 @@ impl DataFile {
         if now.nlink() == 0 {
             return Err(vanished());
         }
-        if Stamp::of(&now) == self.stamp { Ok(()) } else { Err(changed()) }
+        if Stamp::of(&now).could_be(self.stamp) { Ok(()) } else { Err(changed()) }
     }
 
     /// Runs `read`, and blames a change to the file before whatever that change broke.
@@ -82,6 +94,7 @@ impl DataFile {
     }
 
     pub fn hash(&self) -> Result<Digest> {
+        (&self.handle).rewind().map_err(unreadable)?;
         Ok(Digest(blake3::Hasher::new().update_reader(&self.handle).map_err(unreadable)?.finalize().into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -35,6 +35,7 @@ pub struct Selection {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Indexed {
     pub(crate) root: PathBuf,
+    variable: Option<String>,
     pub(crate) listing: Listing,
     /// One for each piece.
     pub(crate) files: Vec<(Stamp, Source)>,
@@ -43,6 +44,16 @@ pub struct Indexed {
 impl Indexed {
     pub fn listing(&self) -> &Listing {
         &self.listing
+    }
+
+    /// Whether a file's header says all that the piece's did.
+    pub(crate) fn describes(&self, piece: usize, file: &DataFile) -> bool {
+        let (listing, listed) = (&self.listing, &self.listing.pieces[piece]);
+        let coords: Vec<&Arc<Coord>> = listed.coords.iter().map(|&number| &listing.coords[number]).collect();
+        // Compared as they are encoded, since NaN is not equal to itself.
+        let then = codec::encode(&(&listing.forms[listed.form], &listed.shape, coords, &self.files[piece].1));
+        describe(file, self.variable.as_deref(), listing.as_set)
+            .is_ok_and(|now| codec::encode(&(now.form, now.shape, now.coords, now.source)) == then)
     }
 }
 
@@ -61,8 +72,9 @@ pub fn index(selection: &Selection) -> Result<Indexed> {
         .filter(|(position, _)| *position < first_bad.load(Relaxed))
         .map(|(position, found)| {
             let path = pattern.root.join(&found.file);
-            let (stamp, mut variable) =
-                describe(&path, pattern.variable.as_deref(), selection.as_set).map_err(|error| {
+            let (stamp, mut variable) = DataFile::open(&path)
+                .and_then(|file| Ok((file.stamp, describe(&file, pattern.variable.as_deref(), selection.as_set)?)))
+                .map_err(|error| {
                     first_bad.fetch_min(position, Relaxed);
                     error.in_file(&found.file)
                 })?;
@@ -88,7 +100,7 @@ pub fn index(selection: &Selection) -> Result<Indexed> {
         listing.pieces.push(Piece { file, file_bytes: stamp.bytes, form, shape, coords, labels });
         files.push((stamp, source));
     }
-    Ok(Indexed { root: pattern.root, listing, files })
+    Ok(Indexed { root: pattern.root, variable: pattern.variable, listing, files })
 }
 
 /// The position of `item` in `items`, which gain it if its key is new.
@@ -110,15 +122,14 @@ impl SharedCoords {
     }
 }
 
-fn describe(path: &Path, variable: Option<&str>, as_set: bool) -> Result<(Stamp, Variable)> {
-    let file = DataFile::open(path)?;
+fn describe(file: &DataFile, variable: Option<&str>, as_set: bool) -> Result<Variable> {
     let variable = file.steadily(|| {
         let head = file.head(HEAD_BYTES)?;
         match &head[..] {
             [] => Err(damaged("it is empty")),
-            head if head.starts_with(npy::MAGIC) => npy::describe(&file, head),
-            head => match netcdf::Container::open(&file, head)? {
-                Some(container) => netcdf::describe(&file, &container, variable, as_set),
+            head if head.starts_with(npy::MAGIC) => npy::describe(file, head),
+            head => match netcdf::Container::open(file, head)? {
+                Some(container) => netcdf::describe(file, &container, variable, as_set),
                 None => Err(unsupported(head)),
             },
         }
@@ -130,7 +141,7 @@ fn describe(path: &Path, variable: Option<&str>, as_set: bool) -> Result<(Stamp,
     if !as_set {
         variable.source.numbers()?;
     }
-    Ok((file.stamp, variable))
+    Ok(variable)
 }
 
 fn unsupported(head: &[u8]) -> Error {

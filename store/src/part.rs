@@ -15,7 +15,7 @@ impl Indexed {
         let (stamp, source) =
             self.files.get(piece).ok_or_else(|| Error::invalid(format!("there is no piece {piece}")))?;
         let name = self.file(piece);
-        let file = DataFile::reopen(&self.root.join(name), *stamp);
+        let file = DataFile::reopen(&self.root.join(name), *stamp, |file| self.describes(piece, file));
         file.and_then(|file| then(file, source)).map_err(|error| error.in_file(name))
     }
 

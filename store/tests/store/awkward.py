@@ -120,19 +120,13 @@ def chunk_indexes(cases):
             compact.set_layout(h5py.h5d.COMPACT)
             f.create_dataset("compact", data=values, dcpl=compact)
             early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            f.create_dataset(
-                "implicit", data=values, chunks=(4, 3), maxshape=(20, 30), dcpl=early
-            )
+            f.create_dataset("implicit", data=values, chunks=(4, 3), maxshape=(20, 30), dcpl=early)
             masked = f.create_dataset("masked", data=values, chunks=(4, 3), **packed)
-            masked.id.write_direct_chunk(
-                (4, 3), values[4:8, 3:6].tobytes(), filter_mask=3
-            )
+            masked.id.write_direct_chunk((4, 3), values[4:8, 3:6].tobytes(), filter_mask=3)
             f.create_dataset("lzf", data=values, compression="lzf")
             names = list(f)
             for axis, dim in enumerate("yx"):
-                f.create_dataset(dim, data=np.arange(values.shape[axis])).make_scale(
-                    dim
-                )
+                f.create_dataset(dim, data=np.arange(values.shape[axis])).make_scale(dim)
                 for name in names:
                     f[name].dims[axis].attach_scale(f[dim])
             f["plain"] = values
@@ -251,9 +245,7 @@ def labelled(cases):
     ]:
         path = cases.scratch / f"small_{engine if fmt == 'NETCDF4' else 'classic'}.nc"
         encoding = {"tas": {"zlib": True} if fmt == "NETCDF4" else {}}
-        ds.to_netcdf(
-            path, engine=engine, format=fmt, unlimited_dims=["time"], encoding=encoding
-        )
+        ds.to_netcdf(path, engine=engine, format=fmt, unlimited_dims=["time"], encoding=encoding)
         cases.every_variable(path)
         cases.array(path, "", ds.tas, ds.tas.dims)
         cases.add(path, "site", refusal="--as set")
@@ -297,19 +289,14 @@ def npy(cases):
             np.lib.format.write_array(file, values, version)
         return path
 
-    arrays = [
-        noise((3, 4), order + dtype) for dtype in [*ALL_TYPES, "f2"] for order in "<>"
-    ]
+    arrays = [noise((3, 4), order + dtype) for dtype in [*ALL_TYPES, "f2"] for order in "<>"]
     arrays += [
         noise(5, "f4") > 0,
         np.array(2.5),
         np.zeros((0, 3)),
         np.arange(2**16, dtype="u2").view("f2"),
     ]
-    arrays += [
-        np.asfortranarray(noise(shape, "f4"))
-        for shape in [(3, 4, 5), (40000, 2), (90, 30, 40)]
-    ]
+    arrays += [np.asfortranarray(noise(shape, "f4")) for shape in [(3, 4, 5), (40000, 2), (90, 30, 40)]]
     for number, values in enumerate(arrays):
         cases.array(save(values, (number % 3 + 1, 0)), "", values)
     cases.add(save(np.array(["é", "abc", "é"])), "", as_set=True, texts=["é", "abc"])

@@ -52,9 +52,7 @@ def labels(var):
 
 
 def coordinates(nc, var):
-    for name in dict.fromkeys(
-        [*var.dimensions, *getattr(var, "coordinates", "").split()]
-    ):
+    for name in dict.fromkeys([*var.dimensions, *getattr(var, "coordinates", "").split()]):
         if name in nc.variables:
             is_char = nc[name].dtype == "S1"
             dims = nc[name].dimensions[:-1] if is_char else nc[name].dimensions

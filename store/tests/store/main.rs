@@ -5,6 +5,8 @@ mod patterns;
 mod publishing;
 mod python;
 mod round_trip;
+#[path = "../../../tests/dunlin/skip.rs"]
+mod skip;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use dunlin_common::pieces::Part;
 use dunlin_common::{Labels, Set};
 use serde::Deserialize;
 
+use crate::skip::skipped;
 use crate::{assert_same, damage, error_of, index_as, read, sample, save};
 
 /// What `oracle.py` expects of one variable.
@@ -23,11 +24,6 @@ struct Case {
     texts: Option<Vec<String>>,
     /// Each coordinate's name and labels: dates and texts as they are shown, numbers as numbers.
     coords: Option<Vec<(String, Vec<serde_json::Value>)>>,
-}
-
-fn skipped(reason: &str) {
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}");
-    eprintln!("skipped: {reason}");
 }
 
 /// Runs `oracle.py`, and returns its cases. `None` without a Python.
