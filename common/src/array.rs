@@ -46,6 +46,13 @@ impl Array {
         ArrayViewD::from_shape(&self.grid.shape[..], &self.values).expect("checked on construction")
     }
 
+    pub fn reversed(&self, axis: usize) -> Result<Self> {
+        let (mut grid, mut view) = (Grid::clone(&self.grid), self.view());
+        grid.reverse(axis);
+        view.invert_axis(Axis(axis));
+        Self::from_view(grid, view, self.units.clone())
+    }
+
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
         let mut grid = Grid::clone(&self.grid);
         grid.narrow(axis, range.clone());

@@ -28,6 +28,9 @@ pub const SECONDS_MAX: f64 = 1e15;
 
 const FIRST_GREGORIAN: Date = Date { year: 1582, month: 10, day: 15 };
 
+/// The start of that day.
+pub const GREGORIAN_START_SECONDS: f64 = -141_427.0 * DAY_SECONDS as f64;
+
 /// The Julian 1970-01-01 was this many days after the Gregorian one.
 const JULIAN_LAG_DAYS: i64 = 13;
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 use ndarray::{ArrayViewD, Axis, Slice};
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Calendar;
-use crate::codec;
+use crate::calendar::{Calendar, GREGORIAN_START_SECONDS};
+use crate::{codec, units};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Labels {
@@ -157,12 +157,41 @@ impl Coord {
         Self { name: self.name.clone(), dims, shape, labels, calendar: self.calendar, attrs: self.attrs.clone() }
     }
 
+    /// Whether equal labels would mean the same: the units and calendars agree.
+    pub fn is_comparable(&self, other: &Self) -> bool {
+        let is_text = |coord: &Self| matches!(coord.labels, Labels::Texts(_));
+        let same_scale = match (self.calendar, other.calendar, self.attr("units"), other.attr("units")) {
+            (Some(ours), Some(theirs), ..) => ours == theirs || (self.is_gregorian() && other.is_gregorian()),
+            (None, None, Some(ours), Some(theirs)) => {
+                units::same(ours, theirs) || (ours.starts_with("degree") && theirs.starts_with("degree"))
+            }
+            (ours, theirs, ..) => ours == theirs,
+        };
+        same_scale && is_text(self) == is_text(other)
+    }
+
+    /// Since 1582 the standard and proleptic calendars are one, and writers name it either way.
+    fn is_gregorian(&self) -> bool {
+        matches!(self.calendar, Some(Calendar::Standard | Calendar::ProlepticGregorian))
+            && self.labels.numbers().is_some_and(|times| times.iter().all(|&time| time >= GREGORIAN_START_SECONDS))
+    }
+
+    /// How the labels are to be read, for messages.
+    pub fn scale(&self) -> String {
+        match (self.calendar, &self.labels, self.attr("units")) {
+            (Some(calendar), ..) => format!("in the {} calendar", calendar.name()),
+            (None, Labels::Texts(_), _) => "as text".into(),
+            (None, _, Some(units)) => format!("in {units}"),
+            (None, _, None) => "without units".into(),
+        }
+    }
+
     /// Whether both label the same points in the same order, to a thousandth of a cell.
     pub fn matches(&self, other: &Self) -> bool {
         if std::ptr::eq(self, other) {
             return true;
         }
-        if self.dims != other.dims || self.shape != other.shape || self.calendar != other.calendar {
+        if self.dims != other.dims || self.shape != other.shape || !self.is_comparable(other) {
             return false;
         }
         if self.labels == other.labels {
@@ -171,7 +200,7 @@ impl Coord {
         let (Some(ours), Some(theirs)) = (self.labels.numbers(), other.labels.numbers()) else {
             return false;
         };
-        (0..ours.len()).all(|i| same_label(ours[i], theirs[i], self.slack(i)))
+        (0..ours.len()).all(|i| self.same_label(ours[i], theirs[i], self.slack(i)))
     }
 
     /// How far another file's label may lie from this one and still mean the same point.
@@ -190,15 +219,17 @@ impl Coord {
         let clock_seconds = if self.calendar.is_some() && cell == 0.0 { 1e-3 } else { 0.0 };
         CELL_FRACTION * cell + clock_seconds
     }
-}
 
-/// Whether two labels mean the same point: within `slack`, or one is the other in float32.
-pub fn same_label(a: f64, b: f64, slack: f64) -> bool {
-    // Large whole numbers are identifiers or dates, where neighbours share a float32.
-    let rounded = |fine: f64, coarse: f64| fine.abs() < 1e6 && f64::from(fine as f32) == coarse;
-    let noise = a.fract() != 0.0 || b.fract() != 0.0;
-    a == b
-        || (a - b).abs() <= slack
-        || (noise && ((a - b).abs() <= 1e-13 * a.abs().max(1.0) || rounded(a, b) || rounded(b, a)))
-        || (a.is_nan() && b.is_nan())
+    /// Whether two of its kind of label mean the same point: within `slack`, or but for rounding.
+    pub fn same_label(&self, a: f64, b: f64, slack: f64) -> bool {
+        let rounded = |fine: f64, coarse: f64| fine.abs() < 1e6 && f64::from(fine as f32) == coarse;
+        if a.fract() == 0.0 && b.fract() == 0.0 && self.calendar.is_none() {
+            // Station numbers, dates and levels: however wide the gaps, a neighbour is another one.
+            return a == b;
+        }
+        a == b
+            || (a - b).abs() <= slack.max(1e-13 * a.abs().max(1.0))
+            || (self.calendar.is_none() && (rounded(a, b) || rounded(b, a)))
+            || (a.is_nan() && b.is_nan())
+    }
 }

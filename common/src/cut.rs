@@ -30,6 +30,8 @@ pub struct Cut {
 pub struct Grouping {
     pub cut: Arc<Cut>,
     pub members: Vec<Vec<usize>>,
+    /// For each old cut, the dimensions of the new one along which it runs the other way.
+    reversed: Vec<Vec<String>>,
 }
 
 /// A piece, or the part of it that lies in a piece of another cut.
@@ -46,6 +48,8 @@ pub struct Slice {
     pub start: usize,
     pub end: usize,
     pub of: usize,
+    /// It is then turned round.
+    pub reverse: bool,
 }
 
 impl Portion {
@@ -156,7 +160,7 @@ impl Cut {
             holders: members.iter().map(holder).collect(),
             combined: self.combined.iter().chain(fresh).cloned().collect(),
         };
-        Grouping::checked(cut, members)
+        Grouping::checked(cut, members, vec![Vec::new()])
     }
 
     /// Pairs several cuts by coordinates. Each new piece has one member of each, in their order,
@@ -184,12 +188,22 @@ impl Cut {
         }
         let is_cut = |dim: &str| cuts.iter().any(|cut| cut.dims().any(|along| along == dim));
         let along: Vec<usize> = (0..grid.dims.len()).filter(|&axis| is_cut(&grid.dims[axis])).collect();
-        let mut boxes = Vec::new();
+        let (mut boxes, mut reversed) = (Vec::new(), Vec::new());
         for cut in cuts {
-            let own: Vec<_> = along.iter().map(|&axis| (cut.grid.axis(&grid.dims[axis]), grid.shape[axis])).collect();
+            let runs_back = |dim: &String| {
+                grid.own_coord(dim).zip(cut.grid.own_coord(dim)).is_some_and(|(paired, own)| !paired.matches(own))
+            };
+            let own: Vec<_> = along
+                .iter()
+                .map(|&axis| (&grid.dims[axis], grid.shape[axis]))
+                .map(|(dim, len)| (dim, cut.grid.axis(dim), len, runs_back(dim)))
+                .collect();
             for piece in 0..cut.pieces() {
-                boxes.extend(own.iter().map(|&(axis, len)| axis.map_or(0..len, |axis| cut.range(piece, axis))));
+                boxes.extend(own.iter().map(|&(_, axis, len, back)| {
+                    axis.map_or(0..len, |axis| mirrored(cut.range(piece, axis), len, back))
+                }));
             }
+            reversed.push(own.iter().filter(|(.., back)| *back).map(|(dim, ..)| String::clone(dim)).collect());
         }
         let (windows, mut members) = overlay(&boxes, cuts.iter().map(|cut| cut.pieces()).sum());
         for group in &mut members {
@@ -207,7 +221,7 @@ impl Cut {
         let holders = members.iter().map(|group| cuts[largest].holder(group[largest])).collect();
         let combined =
             cuts.iter().flat_map(|cut| &cut.combined).filter(|dim| grid.axis(dim).is_none()).cloned().collect();
-        Grouping::checked(Self { grid: Arc::new(grid), along, windows, holders, combined }, members)
+        Grouping::checked(Self { grid: Arc::new(grid), along, windows, holders, combined }, members, reversed)
     }
 
     fn check_pairs_with(&self, other: &Self) -> Result<()> {
@@ -221,18 +235,12 @@ impl Cut {
         for dim in self.dims().chain(other.dims()).chain(self.default_dim().ok()) {
             let (Some(ours), Some(theirs)) = (self.grid.axis(dim), other.grid.axis(dim)) else { continue };
             let agree = match (self.grid.own_coord(dim), other.grid.own_coord(dim)) {
-                (Some(ours), Some(theirs)) => ours.matches(theirs),
+                (Some(ours), Some(theirs)) => ours.matches(theirs) || ours.matches(&theirs.reversed(0)),
                 _ => self.grid.shape[ours] == other.grid.shape[theirs],
             };
             if !agree {
                 let extent = |grid: &Grid, axis: usize| match grid.own_coord(dim) {
-                    Some(coord) => {
-                        coord.extent()
-                            + &coord
-                                .calendar
-                                .map(|calendar| format!(" in the {} calendar", calendar.name()))
-                                .unwrap_or_default()
-                    }
+                    Some(coord) => format!("{} {}", coord.extent(), coord.scale()),
                     None => text::count(grid.shape[axis], "value"),
                 };
                 let (ours, theirs) = (extent(&self.grid, ours), extent(&other.grid, theirs));
@@ -244,29 +252,37 @@ impl Cut {
         }
         Ok(())
     }
-
-    /// The part of `piece` that lies within a piece of a cut that was derived from this one.
-    pub fn portion(&self, piece: usize, derived: &Self, within: usize) -> Portion {
-        let slice = |(dim, wanted): (&str, &Range<usize>)| {
-            let own = self.range(piece, self.grid.axis(dim)?);
-            (own != *wanted).then(|| Slice {
-                dim: dim.into(),
-                start: wanted.start - own.start,
-                end: wanted.end - own.start,
-                of: own.len(),
-            })
-        };
-        Portion { piece, slices: derived.dims().zip(derived.window(within)).filter_map(slice).collect() }
-    }
 }
 
 impl Grouping {
-    fn checked(cut: Cut, members: Vec<Vec<usize>>) -> Result<Self> {
+    fn checked(cut: Cut, members: Vec<Vec<usize>>, reversed: Vec<Vec<String>>) -> Result<Self> {
         if members.is_empty() {
             return Err(Error::invalid("every piece is empty"));
         }
-        Ok(Self { cut: Arc::new(cut), members })
+        Ok(Self { cut: Arc::new(cut), members, reversed })
     }
+
+    /// What a `member` of the `nth` old cut brings to one of the new pieces.
+    pub fn portion(&self, piece: usize, (nth, old): (usize, &Cut), member: usize) -> Portion {
+        let slice = |(dim, wanted): (&str, &Range<usize>)| {
+            let (axis, reverse) = (old.grid.axis(dim)?, self.reversed[nth].iter().any(|reversed| reversed == dim));
+            let (own, wanted) = (old.range(member, axis), mirrored(wanted.clone(), old.grid.shape[axis], reverse));
+            let (start, end) = (wanted.start - own.start, wanted.end - own.start);
+            (own != wanted || (reverse && own.len() > 1)).then(|| Slice {
+                dim: dim.into(),
+                start,
+                end,
+                of: own.len(),
+                reverse,
+            })
+        };
+        Portion { piece: member, slices: self.cut.dims().zip(self.cut.window(piece)).filter_map(slice).collect() }
+    }
+}
+
+/// The same range, counted from the other end of an axis if `reverse` says so.
+pub fn mirrored(range: Range<usize>, len: usize, reverse: bool) -> Range<usize> {
+    if reverse { len - range.end..len - range.start } else { range }
 }
 
 /// Lays `count` boxes over one another. Gives, in row-major order, each largest region that is

@@ -85,10 +85,12 @@ impl Catalogue {
 
     /// The data sets that these owners show the user, and why some did not answer. For those,
     /// what they showed last time stands in.
-    async fn survey(&self, owners: Vec<Member>, user: &str) -> (Vec<Found>, Vec<Error>) {
+    async fn survey(&self, owners: Vec<Member>, user: &str, patience: Duration) -> (Vec<Found>, Vec<Error>) {
         let request = StoreRequest::Catalogue { user: user.into() };
         let answers = join_all(
-            owners.iter().map(|owner| promptly(owner, self.transport.ask::<_, Vec<Owned>>(owner.id, &request))),
+            owners
+                .iter()
+                .map(|owner| promptly(owner, self.transport.insist::<_, Vec<Owned>>(owner.id, &request, patience))),
         )
         .await;
         let (mut found, mut silent, mut owned) = (Vec::new(), Vec::new(), self.owned.lock());
@@ -103,7 +105,15 @@ impl Catalogue {
         (found, silent)
     }
 
+    /// A site that is down holds a run up only if the data set cannot be found without it.
     async fn find(&self, name: &str, user: &str, warnings: &mut Vec<String>) -> Result<Found> {
+        match self.look_up(name, user, Duration::ZERO, warnings).await {
+            Err(error) if error.kind() == Kind::Unreachable => self.look_up(name, user, PATIENCE, warnings).await,
+            found => found,
+        }
+    }
+
+    async fn look_up(&self, name: &str, user: &str, patience: Duration, warnings: &mut Vec<String>) -> Result<Found> {
         let (owners, short) = if name.contains("://") {
             match name.parse()? {
                 DataUri { url, id: DataId::Dataset(short) } => (vec![self.member_at(&url)?], short),
@@ -126,7 +136,7 @@ impl Catalogue {
             (self.playing(Role::Store), name.into())
         };
         let asked = owners.len();
-        let (visible, mut silent) = self.survey(owners, user).await;
+        let (visible, mut silent) = self.survey(owners, user, patience).await;
         if asked == 1
             && let Some(error) = silent.pop()
         {
@@ -238,7 +248,7 @@ impl Catalogue {
     pub async fn datasets(&self, user: &str, only: Option<&str>) -> Result<Vec<api::Dataset>> {
         let visible = match only {
             Some(name) => vec![self.find(name, user, &mut Vec::new()).await?],
-            None => self.survey(self.playing(Role::Store), user).await.0,
+            None => self.survey(self.playing(Role::Store), user, Duration::ZERO).await.0,
         };
         let describe = |found: Found| async move {
             let fitted = self.fit(&found, user).await;

@@ -86,3 +86,46 @@ fn merges_in_place(term: &Term, at: &[Arc<str>]) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use dunlin_language::Source;
+
+    use super::*;
+
+    fn commutes(body: &str) -> bool {
+        let text = format!("workflow w(data: distributed, k: number) {{ return (x: tree a, b in data {{ {body} }}) }}");
+        let functions = dunlin_kernels::describe();
+        let program =
+            dunlin_language::compile(&Source { name: "w.flow".into(), text }, &["data", "k"], &functions).unwrap();
+        let is_commutative =
+            |name: &String| functions.iter().any(|function| function.full_name() == *name && function.commutative);
+        !commutative_bodies(&program, &program.functions.iter().map(is_commutative).collect::<Vec<_>>()).is_empty()
+    }
+
+    #[test]
+    fn only_commutative_calls_field_by_field_may_be_reordered() {
+        for body in [
+            "a + b",
+            "b * a",
+            "merge_moments(a, b)",
+            "(n: a.n + b.n, top: maximum(b.top, a.top))",
+            "(in: (n: a.in.n + b.in.n))",
+        ] {
+            assert!(commutes(body), "{body}");
+        }
+        for body in [
+            "a",
+            "a - b",
+            "a + a",
+            "a + k",
+            "a + b + k",
+            "(n: a.n + b.m, m: a.m + b.n)",
+            "(n: a.m + b.m, m: a.n + b.n)",
+            "(n: a.n + b.n, first: a.first)",
+            "a.n + b.n",
+        ] {
+            assert!(!commutes(body), "{body}");
+        }
+    }
+}

@@ -21,7 +21,10 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Polls in a row that the lead must miss. They are counted rather than timed, so that a
 /// coordinator that was itself paused does not take the lead for dead.
-const POLL_MISSES_MAX: u32 = 3;
+const POLL_MISSES_MAX: usize = 3;
+
+/// How long it waits when no processor at all answers, as it may be the one that is cut off.
+const CUT_OFF_PATIENCE: Duration = Duration::from_secs(20);
 
 /// How long `cancel` waits to hear that processors have stopped.
 const DISMISSAL_PATIENCE: Duration = Duration::from_secs(2);
@@ -92,16 +95,17 @@ impl Coordinator {
 
     /// Notices a lead that has died, and an outcome whose report was lost.
     async fn watch(&self, entry: &Entry) -> Result<()> {
-        let (lead, run) = {
+        let (processors, run) = {
             let record = entry.borrow();
-            (record.processors[LEAD], record.run.run)
+            (record.processors.clone(), record.run.run)
         };
-        let mut misses = 0;
+        let poll = ProcessorRequest::Progress { run };
+        let (mut misses, mut others_answer) = (Vec::new(), false);
         loop {
             sleep(POLL_INTERVAL).await;
-            match self.transport.ask(lead, &ProcessorRequest::Progress { run }).await {
+            match self.transport.ask(processors[LEAD], &poll).await {
                 Ok(Progress::Running(tally)) => {
-                    misses = 0;
+                    misses.clear();
                     entry.send_if_modified(|record| {
                         !record.run.state.has_ended() && {
                             count(record, tally);
@@ -113,7 +117,18 @@ impl Coordinator {
                     self.conclude(entry, outcome);
                     return Ok(());
                 }
-                Err(error) if error.kind() == Kind::Unreachable && misses + 1 < POLL_MISSES_MAX => misses += 1,
+                Err(error) if error.kind() == Kind::Unreachable => {
+                    misses.push(Instant::now());
+                    if misses.len() >= POLL_MISSES_MAX && (others_answer || misses[0].elapsed() > CUT_OFF_PATIENCE) {
+                        return Err(error);
+                    }
+                    let others =
+                        join_all(processors[1..].iter().map(|&other| self.transport.ask::<_, Progress>(other, &poll)))
+                            .await;
+                    others_answer = others
+                        .iter()
+                        .any(|answer| !answer.as_ref().is_err_and(|error| error.kind() == Kind::Unreachable));
+                }
                 Err(error) => return Err(error),
             }
         }

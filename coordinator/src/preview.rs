@@ -186,16 +186,17 @@ impl Walk<'_> {
         if cuts.iter().all(|cut| *cut == cuts[0]) {
             return Ok((cuts[0].clone(), NOTHING.into(), Known::Spread(cuts[0].clone())));
         }
-        let Grouping { cut: paired, members } = Cut::pair(&cuts.iter().map(|cut| &**cut).collect::<Vec<_>>())?;
+        let pairing = Cut::pair(&cuts.iter().map(|cut| &**cut).collect::<Vec<_>>())?;
+        let paired = pairing.cut.clone();
         let mut moving = std::collections::BTreeMap::new();
-        for (piece, members) in members.iter().enumerate() {
+        for (piece, members) in pairing.members.iter().enumerate() {
             for (input, (cut, &member)) in cuts
                 .iter()
                 .zip(members)
                 .enumerate()
                 .filter(|(_, (cut, member))| cut.holder(**member) != paired.holder(piece))
             {
-                let portion = cut.portion(member, &paired, piece);
+                let portion = pairing.portion(piece, (input, cut), member);
                 let bytes = portion
                     .slices
                     .iter()

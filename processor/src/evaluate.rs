@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_common::cut::{Portion, Slice};
+use dunlin_common::cut::{Portion, Slice, mirrored};
 use dunlin_common::recipe::Stage;
 use dunlin_common::{Error, Grid, Result, Value};
 
-use crate::interpret::Body;
 use crate::recipe::{Method, Recipe, malformed};
 use crate::run::Run;
 
@@ -69,23 +68,27 @@ impl Job {
                 whole
             }
         };
-        portion.slices.iter().try_fold(whole, |value, slice| narrow(&value, slice))
+        if portion.slices.is_empty() {
+            return Ok(whole);
+        }
+        let grid = recipe.cut.piece_grid(portion.piece);
+        portion.slices.iter().try_fold(whole, |value, slice| narrow(&value, &grid, slice))
     }
 
     fn make(&self, recipe: &Recipe, piece: usize, supplies: &Supplies) -> Result<Value> {
-        let operands = |body: &Body| -> Result<Vec<Value>> {
+        let operands = || -> Result<Vec<Value>> {
             let evaluate = |(input, portion): (&Arc<Recipe>, Portion)| {
                 self.evaluate(input, &portion, self.keeps(recipe, input), supplies)
             };
-            recipe.operands(piece).into_iter().map(evaluate).collect::<Result<_>>().map_err(self.run.blame(body.place))
+            recipe.operands(piece).into_iter().map(evaluate).collect::<Result<_>>().map_err(recipe.blame(&self.run))
         };
         match &recipe.method {
             Method::Source(index) => self.run.sources[*index].read(&self.run, &Portion::whole(piece)),
             Method::Held(pieces) => pieces.get(&piece).cloned().ok_or_else(malformed),
-            Method::Tree(tree) => operands(&tree.body)?.pop().ok_or_else(malformed),
+            Method::Tree(_) => operands()?.pop().ok_or_else(malformed),
             Method::Map { inputs, body, .. } => {
                 let ([input], &Method::Source(index)) = (&inputs[..], &inputs[0].method) else {
-                    return body.call(&self.run, operands(body)?);
+                    return body.call(&self.run, operands()?);
                 };
                 let pieces = &self.run.sources[index];
                 let value = match &self.run.code.blocks[body.block].fusion {
@@ -93,7 +96,7 @@ impl Job {
                         let (grid, reader) = pieces.open(&self.run, piece)?;
                         body.stream(&self.run, fusion, &reader, &grid, pieces.source.units.as_ref())
                     }
-                    _ => body.call(&self.run, operands(body)?),
+                    _ => body.call(&self.run, operands()?),
                 };
                 value.map_err(pieces.blame(piece))
             }
@@ -118,13 +121,25 @@ fn indivisible(slice: &Slice) -> Error {
     ))
 }
 
-fn narrow(value: &Value, slice: &Slice) -> Result<Value> {
+/// `piece` is the grid of the data that the value was made from.
+fn narrow(value: &Value, piece: &Grid, slice: &Slice) -> Result<Value> {
     match value {
-        Value::Array(array) => array.slice(sliced_axis(array.grid(), slice)?, slice.start..slice.end).map(Value::Array),
+        Value::Array(array) => {
+            let axis = sliced_axis(array.grid(), slice)?;
+            // Arithmetic with an operand that runs the other way may have turned the value round.
+            let is_turned = match (piece.own_coord(&slice.dim), array.grid().own_coord(&slice.dim)) {
+                (Some(wanted), Some(own)) if wanted.matches(own) => false,
+                (Some(wanted), Some(own)) if wanted.matches(&own.reversed(0)) => true,
+                (Some(_), Some(_)) => return Err(indivisible(slice)),
+                _ => false,
+            };
+            let part = array.slice(axis, mirrored(slice.start..slice.end, slice.of, is_turned))?;
+            if is_turned == slice.reverse { Ok(part) } else { part.reversed(axis) }.map(Value::Array)
+        }
         Value::Record(record) => record
             .0
             .iter()
-            .map(|(name, field)| Ok((name.clone(), narrow(field, slice)?)))
+            .map(|(name, field)| Ok((name.clone(), narrow(field, piece, slice)?)))
             .collect::<Result<_>>()
             .map(Value::Record),
         _ => Err(indivisible(slice)),

@@ -113,6 +113,13 @@ fn join_arrays(cut: &Cut, pieces: &[Array]) -> Result<Array> {
     if let Some(axes) = axes {
         let mut whole = ArrayViewMutD::from_shape(&grid.shape[..], &mut values).expect("allocated for this shape");
         for (number, piece) in pieces.iter().enumerate() {
+            let place = cut.piece_grid(number);
+            let is_astray = |dim: &str| {
+                place.own_coord(dim).zip(piece.grid().own_coord(dim)).is_some_and(|(wanted, own)| !wanted.matches(own))
+            };
+            if cut.dims().any(is_astray) {
+                return Err(misfit(cut));
+            }
             let window = |axis: usize| {
                 axes.iter()
                     .position(|&along| along == axis)

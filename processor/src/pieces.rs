@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_common::access::User;
-use dunlin_common::cut::{Cut, Portion};
+use dunlin_common::cut::{Cut, Portion, mirrored};
 use dunlin_common::pieces::{Part, PieceReader, PieceSource};
 use dunlin_common::plan::{Holder, Orientation, Source};
 use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
@@ -102,7 +102,12 @@ impl Pieces {
         let mut values = vec![0.0; grid::allocatable(&grid.shape).map_err(self.blame(portion.piece))?];
         read_into(&reader, &wanted, &mut values)?;
         reader.finish()?;
-        Array::new(grid, values, self.source.units.clone()).map(Value::Array)
+        let reversed: Vec<usize> =
+            portion.slices.iter().filter(|slice| slice.reverse).filter_map(|slice| grid.axis(&slice.dim)).collect();
+        reversed
+            .into_iter()
+            .try_fold(Array::new(grid, values, self.source.units.clone())?, |array, axis| array.reversed(axis))
+            .map(Value::Array)
     }
 }
 
@@ -159,7 +164,7 @@ impl PieceReader for Oriented<'_> {
         let mut region: Vec<_> =
             self.orientation.file_axes.iter().map(|axis| axis.map_or(0..1, |axis| in_file[axis].clone())).collect();
         for &axis in &self.orientation.reversed {
-            region[axis] = self.shape[axis] - region[axis].end..self.shape[axis] - region[axis].start;
+            region[axis] = mirrored(region[axis].clone(), self.shape[axis], true);
         }
         region
     }

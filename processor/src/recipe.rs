@@ -51,7 +51,7 @@ pub struct Tree {
 impl Tree {
     /// What a member brings to one of the tree's pieces.
     pub fn portion(&self, piece: usize, member: usize) -> Portion {
-        self.input.cut.portion(member, &self.grouping.cut, piece)
+        self.grouping.portion(piece, (0, &self.input.cut), member)
     }
 }
 
@@ -103,6 +103,14 @@ impl Recipe {
         recipe.ok_or_else(|| value.unexpected("a distributed value"))
     }
 
+    /// Gives an error the place of the construct that made this value, unless it has one.
+    pub fn blame<'a>(&'a self, run: &'a Run) -> impl Fn(Error) -> Error + 'a {
+        move |error| match &self.method {
+            Method::Map { body, .. } | Method::Tree(Tree { body, .. }) => run.blame(body.place)(error),
+            Method::Source(_) | Method::Held(_) => error,
+        }
+    }
+
     pub fn as_tree(&self) -> Result<&Tree> {
         match &self.method {
             Method::Tree(tree) => Ok(tree),
@@ -118,7 +126,10 @@ impl Recipe {
             }
             Method::Map { inputs, pairing: Some(pairing), .. } => {
                 let members = inputs.iter().zip(&pairing.members[piece]);
-                members.map(|(input, &member)| (input, input.cut.portion(member, &self.cut, piece))).collect()
+                members
+                    .enumerate()
+                    .map(|(nth, (input, &member))| (input, pairing.portion(piece, (nth, &input.cut), member)))
+                    .collect()
             }
             Method::Tree(tree) => match tree.grouping.members[piece][..] {
                 [only] => vec![(&tree.input, tree.portion(piece, only))],

@@ -89,7 +89,7 @@ impl Job {
             }
             .boxed()
         });
-        for (input, portions, values) in all(combined.chain(operands)).await? {
+        for (input, portions, values) in all(combined.chain(operands)).await.map_err(recipe.blame(&self.run))? {
             for (portion, value) in portions.into_iter().zip(values) {
                 // Every later batch wants a value that is broadcast over the pieces.
                 if portion.slices.is_empty() && input.cut.pieces() < recipe.cut.pieces() {

@@ -39,7 +39,7 @@ impl Job {
         } else {
             self.in_order(recipe, &lacking).await
         };
-        let made = made.map_err(self.run.blame(tree.body.place))?;
+        let made = made.map_err(recipe.blame(&self.run))?;
         lacking.iter().zip(&made).for_each(|(&piece, value)| self.run.cache.lock().insert(&recipe.stage, piece, value));
         let mut made = made.into_iter();
         cached.into_iter().map(|value| value.or_else(|| made.next()).ok_or_else(malformed)).collect()

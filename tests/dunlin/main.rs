@@ -3,15 +3,11 @@
 mod fixtures;
 mod real;
 mod simulation;
+mod skip;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// Says that a test could not run, past the harness's capture. In CI that is a failure.
-fn skipped(reason: &str) {
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}");
-    writeln!(std::io::stderr(), "skipped: {reason}").unwrap();
-}
+use skip::skipped;
 
 fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -9,6 +9,8 @@ use dunlin_common::{Coord, Error, Labels, Result, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD};
 
 use super::Layout;
+use super::companions::is_timing;
+use super::files::File;
 
 /// A file's coordinate, turned to lie as the whole does.
 struct Patch {
@@ -19,8 +21,12 @@ struct Patch {
 
 pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<Arc<Coord>>> {
     let mut coords = Vec::new();
-    for model in layout.files[0].coords().filter(|coord| layout.grid.axis(&coord.name).is_none()) {
-        let Some(patches) = patches(layout, model) else { continue };
+    let mut names = HashSet::new();
+    for model in layout.files.iter().flat_map(File::coords).filter(|coord| names.insert(&coord.name)) {
+        if layout.grid.axis(&model.name).is_some() || layout.grid.coord(&model.name).is_some() {
+            continue;
+        }
+        let (patches, is_everywhere) = patches(layout, model);
         let whole = paste(layout, &patches)?;
         let part = |patch: &Patch| {
             patch.window.iter().enumerate().fold(None, |part: Option<Coord>, (axis, range)| {
@@ -29,7 +35,7 @@ pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<A
         };
         let Some(odd) = patches.iter().find(|patch| !patch.coord.matches(part(patch).as_ref().unwrap_or(&whole)))
         else {
-            coords.push(Arc::new(whole));
+            coords.extend(is_everywhere.then(|| Arc::new(whole)));
             continue;
         };
         let meets =
@@ -41,7 +47,8 @@ pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<A
         );
         // What varies only with time, such as a member's lead times, does not place the data.
         let is_time = |dim: &String| layout.grid.own_coord(dim).is_some_and(|own| own.calendar.is_some());
-        if !model.dims.iter().all(is_time) {
+        let is_overruled = model.dims.is_empty() && layout.files.iter().any(|file| !file.listing().along.is_empty());
+        if !is_overruled && !is_timing(model) && (model.dims.is_empty() || !model.dims.iter().all(is_time)) {
             return Err(Error::invalid(format!(
                 "{first} and {file} are on different grids: their `{name}` coordinates disagree"
             ))
@@ -52,16 +59,19 @@ pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<A
     Ok(coords)
 }
 
-/// The distinct patches; none if some file lacks the coordinate.
-fn patches(layout: &Layout<'_>, model: &Coord) -> Option<Vec<Patch>> {
+/// The distinct patches of the files that have the coordinate, and whether all do.
+fn patches(layout: &Layout<'_>, model: &Coord) -> (Vec<Patch>, bool) {
     let dimensions: Vec<_> =
         layout.dimensions.iter().filter(|dimension| model.axis(&dimension.name).is_some()).collect();
-    let (mut seen, mut patches) = (HashSet::new(), Vec::new());
+    let (mut seen, mut patches, mut is_everywhere) = (HashSet::new(), Vec::new(), true);
     for (index, file) in layout.files.iter().enumerate() {
         let has_same_dims = |coord: &&Arc<Coord>| {
             coord.dims.len() == model.dims.len() && coord.dims.iter().all(|dim| model.axis(dim).is_some())
         };
-        let own = file.coord(&model.name).filter(has_same_dims)?;
+        let Some(own) = file.coord(&model.name).filter(has_same_dims) else {
+            is_everywhere = false;
+            continue;
+        };
         let places: Vec<_> = dimensions.iter().map(|dimension| dimension.places[index].clone()).collect();
         if seen.insert((Arc::as_ptr(own), places.clone())) {
             let reversed = places.iter().enumerate().filter(|(_, (_, reversed))| *reversed);
@@ -69,7 +79,7 @@ fn patches(layout: &Layout<'_>, model: &Coord) -> Option<Vec<Patch>> {
             patches.push(Patch { file: index, coord, window: places.into_iter().map(|(range, _)| range).collect() });
         }
     }
-    Some(patches)
+    (patches, is_everywhere)
 }
 
 /// Where patches overlap, the earliest wins.

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dunlin_common::coord::same_label;
-use dunlin_common::{Coord, Error, Labels, Result, text, units};
+use dunlin_common::{Coord, Error, Labels, Result, text};
 
 use super::dimensions::Dimension;
 use super::files::File;
@@ -67,23 +66,10 @@ pub fn lacks_coordinate(file: &File<'_>, other: &File<'_>, dim: &str) -> Error {
 }
 
 fn check_comparable(dim: &str, (first, ours): (&File<'_>, &Coord), (file, theirs): (&File<'_>, &Coord)) -> Result<()> {
-    let kind = |coord: &Coord| match (coord.calendar, &coord.labels, coord.attr("units")) {
-        (Some(calendar), ..) => format!("in the {} calendar", calendar.name()),
-        (None, Labels::Texts(_), _) => "as text".into(),
-        (None, _, Some(units)) => format!("in {units}"),
-        (None, _, None) => "without units".into(),
-    };
-    let same_units = match (ours.attr("units"), theirs.attr("units")) {
-        (Some(a), Some(b)) => {
-            ours.calendar.is_some() || units::same(a, b) || (a.starts_with("degree") && b.starts_with("degree"))
-        }
-        _ => true,
-    };
-    let is_text = |coord: &Coord| matches!(coord.labels, Labels::Texts(_));
-    if same_units && ours.calendar == theirs.calendar && is_text(ours) == is_text(theirs) {
+    if ours.is_comparable(theirs) {
         return Ok(());
     }
-    Err(Error::invalid(format!("{first} has `{dim}` {}, but {file} has it {}", kind(ours), kind(theirs)))
+    Err(Error::invalid(format!("{first} has `{dim}` {}, but {file} has it {}", ours.scale(), theirs.scale()))
         .remedy("convert the files to agree, or leave some out of the glob"))
 }
 
@@ -104,7 +90,7 @@ pub fn share(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
     let reversed: Vec<bool> = keys.coords.iter().enumerate().map(direction).collect::<Result<_>>()?;
     let len = keys.coords[0].labels.len();
     let places = keys.of_file.iter().map(|&key| (0..len, reversed[key])).collect();
-    Ok(Dimension { name: dim.into(), len, coord: Some(Arc::new(keys.coords[0].clone())), places })
+    Ok(Dimension::new(dim, len, Some(Arc::new(keys.coords[0].clone())), places))
 }
 
 /// A dimension whose labels are those of all the files together. Each file must have a stretch of it.
@@ -147,12 +133,8 @@ pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
     };
     let places: Vec<_> = indexes.iter().enumerate().map(place).collect::<Result<_>>()?;
     let len = labels.len();
-    Ok(Dimension {
-        name: dim.into(),
-        len,
-        coord: Some(Arc::new(keys.coords[0].relabelled(vec![dim.into()], vec![len], labels))),
-        places: keys.of_file.iter().map(|&key| places[key].clone()).collect(),
-    })
+    let coord = Arc::new(keys.coords[0].relabelled(vec![dim.into()], vec![len], labels));
+    Ok(Dimension::new(dim, len, Some(coord), keys.of_file.iter().map(|&key| places[key].clone()).collect()))
 }
 
 /// All the labels, sorted the way the first file runs, and where each coordinate's are among them.
@@ -173,7 +155,11 @@ fn merge_in_order(coords: &[Coord]) -> (Labels, Vec<Vec<usize>>) {
             // The finer grid decides, but a lone label has no cell of its own to go by.
             let has_cells = coords[key].labels.len() > 1 && coords[other_key].labels.len() > 1;
             key != other_key
-                && same_label(label, other, if has_cells { slacks.0.min(slacks.1) } else { slacks.0.max(slacks.1) })
+                && coords[key].same_label(
+                    label,
+                    other,
+                    if has_cells { slacks.0.min(slacks.1) } else { slacks.0.max(slacks.1) },
+                )
         };
         match merged.last_mut().filter(is_same) {
             Some(last) if key < last.1 => *last = (label, key, at),

@@ -8,7 +8,7 @@ use dunlin_common::{Coord, Error, Labels, Result, text, units};
 
 use super::axis::{self, Keys};
 use super::files::{File, base_name};
-use super::positions;
+use super::{companions, positions};
 
 pub struct Dimension {
     pub name: String,
@@ -16,17 +16,18 @@ pub struct Dimension {
     pub coord: Option<Arc<Coord>>,
     /// For each file, where it lies and whether it runs the other way.
     pub places: Vec<(Range<usize>, bool)>,
+    /// Scalar coordinates that change only as it does.
+    pub companions: Vec<Arc<Coord>>,
 }
 
 impl Dimension {
+    pub fn new(name: &str, len: usize, coord: Option<Arc<Coord>>, places: Vec<(Range<usize>, bool)>) -> Self {
+        Self { name: name.into(), len, coord, places, companions: Vec::new() }
+    }
+
     /// One entry for each file.
     pub fn numbering(name: &str, files: usize) -> Self {
-        Self {
-            name: name.into(),
-            len: files,
-            coord: positions(name, files),
-            places: (0..files).map(|file| (file..file + 1, false)).collect(),
-        }
+        Self::new(name, files, positions(name, files), (0..files).map(|file| (file..file + 1, false)).collect())
     }
 
     pub fn range(&self, file: usize) -> Range<usize> {
@@ -95,6 +96,8 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
         }
     }
 
+    let scalars = if along.is_empty() { labelled.len()..dimensions.len() } else { 0..0 };
+
     let is_bare =
         first.coords().all(|coord| !coord.is_own()) && file_dims.iter().all(|dim| key_name(first, dim).is_none());
     if is_bare && file_dims.is_empty() && dimensions.is_empty() && files.len() > 1 {
@@ -125,7 +128,7 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
                     return Err(Error::invalid("files cannot be joined along two dimensions that have no coordinates")
                         .remedy("name one with `--along`"));
                 }
-                Dimension { name: dim.clone(), len: 0, coord: None, places: Vec::new() }
+                Dimension::new(dim, 0, None, Vec::new())
             }
             None => unlabelled(files, dim)?,
         });
@@ -133,6 +136,7 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
     if let Some(axis) = numbered {
         number_through(files, &mut dimensions, axis);
     }
+    companions::attach(&mut dimensions, scalars);
     Ok(dimensions)
 }
 
@@ -225,12 +229,7 @@ fn from_labels(files: &[File<'_>], dim: &str, may_use_names: bool) -> Result<Dim
         (index..index + 1, false)
     };
     let places = labels.iter().map(place).collect();
-    Ok(Dimension {
-        name: dim.into(),
-        len: distinct.len(),
-        places,
-        coord: Some(Arc::new(Coord::along(dim, Labels::Texts(distinct)))),
-    })
+    Ok(Dimension::new(dim, distinct.len(), Some(Arc::new(Coord::along(dim, Labels::Texts(distinct)))), places))
 }
 
 /// A dimension without coordinates, which every file must have whole.
@@ -245,12 +244,7 @@ fn unlabelled(files: &[File<'_>], dim: &str) -> Result<Dimension> {
         ))
         .remedy(format!("narrow the glob to files of one shape or, to join them along it, use `--along {dim}`")));
     }
-    Ok(Dimension {
-        name: dim.into(),
-        len: len(&files[0]),
-        coord: None,
-        places: vec![(0..len(&files[0]), false); files.len()],
-    })
+    Ok(Dimension::new(dim, len(&files[0]), None, vec![(0..len(&files[0]), false); files.len()]))
 }
 
 /// Puts files end to end, in name order, among those that lie alike in every other dimension.
@@ -265,5 +259,5 @@ fn number_through(files: &[File<'_>], dimensions: &mut [Dimension], axis: usize)
         places.push((start..*end, false));
     }
     let len = ends.into_values().max().unwrap_or(0);
-    dimensions[axis] = Dimension { coord: positions(&name, len), name, len, places };
+    dimensions[axis] = Dimension::new(&name, len, positions(&name, len), places);
 }

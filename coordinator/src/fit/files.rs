@@ -130,3 +130,18 @@ pub fn drop_empty(files: &mut Vec<File<'_>>, warnings: &mut Vec<String>) {
         warnings.push(format!("left out, as they hold no values: {}", text::list(&dropped)));
     }
 }
+
+/// Replicas at other sites are expected. Within one glob they may be a surprise.
+pub fn copies_within_a_part(parts: &[Part], kept: &[File<'_>], replicas: &[PieceId]) -> Option<String> {
+    let key = |file: &File<'_>| (file.id.0, base_name(file.piece()).to_owned());
+    let kept: std::collections::HashSet<_> = kept.iter().filter(|_| !replicas.is_empty()).map(key).collect();
+    let copies: Vec<String> = replicas
+        .iter()
+        .map(|&id| File { id, parts })
+        .filter(|copy| kept.contains(&key(copy)))
+        .map(|copy| copy.to_string())
+        .collect();
+    (!copies.is_empty()).then(|| {
+        format!("not counted again, as a file in another folder has the same name and bytes: {}", text::list(&copies))
+    })
+}

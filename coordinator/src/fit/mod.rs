@@ -3,6 +3,7 @@
 
 mod auxiliary;
 mod axis;
+mod companions;
 mod dimensions;
 mod files;
 #[cfg(test)]
@@ -46,7 +47,8 @@ enum Extent {
 /// `replicas`, in order, are left out.
 pub fn fit(dataset: DatasetId, parts: &[Part], replicas: &[PieceId]) -> Result<Fitted> {
     let files = in_name_order(parts, replicas);
-    let layout = Layout::new(files, Extent::Whole)?;
+    let mut layout = Layout::new(files, Extent::Whole)?;
+    layout.warnings.extend(files::copies_within_a_part(parts, &layout.files, replicas));
     Ok(layout.into_fitted(dataset, parts))
 }
 
@@ -110,7 +112,11 @@ impl<'a> Layout<'a> {
         let grid = Grid {
             dims: dimensions.iter().map(|dimension| dimension.name.clone()).collect(),
             shape: dimensions.iter().map(|dimension| dimension.len).collect(),
-            coords: dimensions.iter().filter_map(|dimension| dimension.coord.clone()).collect(),
+            coords: dimensions
+                .iter()
+                .flat_map(|dimension| dimension.coord.iter().chain(&dimension.companions))
+                .cloned()
+                .collect(),
         };
         let along: Vec<usize> = (0..dimensions.len()).filter(|&axis| dimensions[axis].is_cut()).collect();
         let mut order: Vec<usize> = (0..files.len()).collect();
@@ -118,7 +124,7 @@ impl<'a> Layout<'a> {
         order.sort_by_cached_key(|&file| corner(file));
         let mut layout = Self { files, dimensions, grid, along, order, warnings: Vec::new() };
         if !as_set && tiling::check(&layout, extent)? {
-            warnings.extend(tiling::gaps(&layout));
+            warnings.extend(tiling::gaps(&layout).into_iter().chain(tiling::namesakes(&layout)));
             let coords = auxiliary::assemble(&layout, &mut warnings)?;
             layout.grid.coords.extend(coords);
         }

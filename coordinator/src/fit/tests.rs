@@ -1,1 +1,220 @@
+use dunlin_common::calendar::Calendar;
+use dunlin_common::pieces::{Form, Piece};
 
+use super::*;
+
+const DAY: f64 = 86_400.0;
+
+fn numbers(name: &str, dims: &[&str], shape: &[usize], labels: &[f64], units: &str) -> Coord {
+    let attrs = Vec::from_iter((!units.is_empty()).then(|| ("units".to_owned(), units.to_owned())));
+    let dims = dims.iter().map(|&dim| dim.into()).collect();
+    Coord {
+        name: name.into(),
+        dims,
+        shape: shape.into(),
+        labels: Labels::Numbers(labels.into()),
+        calendar: None,
+        attrs,
+    }
+}
+
+fn axis(name: &str, labels: &[f64]) -> Coord {
+    numbers(name, &[name], &[labels.len()], labels, "")
+}
+
+fn scalar(name: &str, label: f64, units: &str) -> Coord {
+    numbers(name, &[], &[], &[label], units)
+}
+
+fn days(days: &[f64]) -> Coord {
+    Coord { calendar: Some(Calendar::Standard), ..axis("time", &days.iter().map(|day| day * DAY).collect::<Vec<_>>()) }
+}
+
+/// Files whose dimensions are those of their coordinates, in the order met. A folder is a `{member}`.
+fn part(along: &[&str], files: Vec<(&str, Vec<Coord>)>) -> Part {
+    let mut listing = Listing { along: along.iter().map(|&dim| dim.into()).collect(), ..Listing::default() };
+    for (name, coords) in files {
+        let (mut dims, mut shape) = (Vec::new(), Vec::new());
+        for (dim, &len) in coords.iter().flat_map(|coord| coord.dims.iter().zip(&coord.shape)) {
+            if number_of(&mut dims, dim.clone()) == shape.len() {
+                shape.push(len);
+            }
+        }
+        let labels = Vec::from_iter(name.split_once('/').map(|(folder, _)| folder.to_owned()));
+        listing.label_dims = labels.iter().map(|_| "member".into()).collect();
+        let form = number_of(&mut listing.forms, Form { variable: "tas".into(), dims, units: None });
+        let coords = coords.into_iter().map(|coord| number_of(&mut listing.coords, Arc::new(coord))).collect();
+        listing.pieces.push(Piece { file: name.into(), file_bytes: 1, form, shape, coords, labels });
+    }
+    Part { server: ServerId([1; 32]), site: "oxford".into(), digest: Digest::of(&[]), listing: Arc::new(listing) }
+}
+
+fn fitted(along: &[&str], files: Vec<(&str, Vec<Coord>)>) -> Result<Fitted> {
+    fit(DatasetId { owner: ServerId([1; 32]), name: "tas".into() }, &[part(along, files)], &[])
+}
+
+#[track_caller]
+fn refused(files: Vec<(&str, Vec<Coord>)>, words: &[&str]) {
+    let error = fitted(&[], files).unwrap_err().to_string();
+    assert!(words.iter().all(|word| error.contains(word)) && error.contains("hint: "), "{error}");
+}
+
+fn labels(fitted: &Fitted, name: &str) -> Vec<String> {
+    let coord = fitted.source.grid.coord(name).unwrap();
+    (0..coord.labels.len()).map(|at| coord.label(at)).collect()
+}
+
+#[test]
+fn the_first_piece_by_coordinates_gives_the_layout() {
+    let fitted = fitted(
+        &[],
+        vec![
+            ("a", vec![axis("lat", &[1.5, 0.5]), days(&[2.0])]),
+            ("b", vec![days(&[0.0, 1.0]), axis("lat", &[0.5, 1.5005])]),
+        ],
+    )
+    .unwrap();
+    let source = &fitted.source;
+    assert_eq!((source.grid.describe(), &source.along[..]), ("time: 3, lat: 2".into(), &[0][..]));
+    assert_eq!(labels(&fitted, "lat"), ["0.5", "1.5005"]);
+    assert_eq!(source.ranges.iter().map(|range| range.pieces.start).collect::<Vec<_>>(), [1, 0]);
+    assert_eq!(
+        source.orientations[source.ranges[1].orientation],
+        Orientation { file_axes: vec![Some(1), Some(0)], reversed: vec![1] }
+    );
+}
+
+#[test]
+fn equal_pieces_in_a_row_are_one_range() {
+    let names: Vec<String> = (0..500).map(|day| format!("day{day}")).collect();
+    let fitted =
+        fitted(&[], names.iter().zip(0..).map(|(name, day)| (&**name, vec![days(&[f64::from(day)])])).collect())
+            .unwrap();
+    assert_eq!((fitted.source.ranges.len(), fitted.source.pieces(), fitted.warnings.len()), (1, 500, 0));
+}
+
+#[test]
+fn overlaps_and_other_grids_name_both_files() {
+    let two = |a: Vec<Coord>, b: Vec<Coord>| vec![("a.nc", a), ("b.nc", b)];
+    refused(two(vec![days(&[0.0, 1.0])], vec![days(&[1.0, 2.0])]), &["a.nc", "overlaps", "b.nc", "1970-01-02"]);
+    refused(two(vec![days(&[0.0, 2.0])], vec![days(&[1.0, 3.0])]), &["a.nc", "b.nc", "neither match nor follow"]);
+    refused(two(vec![days(&[0.0, 0.0])], vec![days(&[1.0])]), &["a.nc", "repeat"]);
+    refused(
+        two(vec![days(&[0.0]), axis("lat", &[0.5, 1.5])], vec![days(&[1.0]), axis("lat", &[0.51, 1.51])]),
+        &["a.nc", "b.nc", "`lat`"],
+    );
+    refused(
+        two(vec![days(&[0.0]), axis("lat", &[0.5])], vec![days(&[1.0]), axis("lat", &[7.5])]),
+        &["a.nc", "b.nc", "every combination"],
+    );
+    refused(
+        two(vec![days(&[0.0])], vec![Coord { calendar: Some(Calendar::NoLeap), ..days(&[1.0]) }]),
+        &["standard", "noleap"],
+    );
+    refused(
+        two(vec![numbers("z", &["z"], &[1], &[5.0], "m")], vec![numbers("z", &["z"], &[1], &[6.0], "km")]),
+        &["in m", "in km"],
+    );
+    refused(
+        two(vec![days(&[0.0]), scalar("height", 2.0, "m")], vec![days(&[1.0]), scalar("height", 10.0, "m")]),
+        &["height", "every combination"],
+    );
+}
+
+#[test]
+fn whole_numbers_must_be_equal_however_far_apart_they_lie() {
+    let stations = |day: f64, ids: &[f64]| vec![days(&[day]), axis("station", ids)];
+    refused(
+        vec![("a", stations(0.0, &[3772.0, 10384.0, 72503.0])), ("b", stations(1.0, &[3772.0, 10382.0, 72505.0]))],
+        &["station"],
+    );
+}
+
+#[test]
+fn the_two_gregorian_calendars_agree_only_since_1582() {
+    let pair = |day: f64| {
+        vec![
+            ("a", vec![days(&[day])]),
+            ("b", vec![Coord { calendar: Some(Calendar::ProlepticGregorian), ..days(&[day + 1.0]) }]),
+        ]
+    };
+    assert_eq!(labels(&fitted(&[], pair(-141_427.0)).unwrap(), "time"), ["1582-10-15", "1582-10-16"]);
+    refused(pair(-141_428.0), &["proleptic_gregorian"]);
+}
+
+#[test]
+fn a_file_without_a_coordinate_does_not_excuse_the_others() {
+    let grid = |shift: f64| numbers("lat", &["y", "x"], &[1, 2], &[shift, shift + 0.5], "");
+    let bare = numbers("other", &["y", "x"], &[1, 2], &[0.0, 0.0], "");
+    refused(
+        vec![
+            ("a", vec![days(&[0.0]), bare]),
+            ("b", vec![days(&[1.0]), grid(0.0)]),
+            ("c", vec![days(&[2.0]), grid(30.0)]),
+        ],
+        &["b and c", "`lat`"],
+    );
+    let level = |day: f64, level: f64| vec![days(&[day]), scalar("plev", level, "hPa")];
+    refused(
+        vec![("a", level(0.0, 500.0)), ("b", vec![days(&[1.0])]), ("c", level(2.0, 850.0))],
+        &["a and c", "`plev`"],
+    );
+}
+
+#[test]
+fn scalars_make_dimensions_unless_they_only_accompany_one() {
+    let step = |hours: f64| {
+        vec![
+            scalar("step", hours, "hours"),
+            Coord { calendar: Some(Calendar::Standard), ..scalar("time", hours * 3600.0, "") },
+        ]
+    };
+    let forecast = fitted(&[], vec![("a", step(24.0)), ("b", step(0.0))]).unwrap();
+    assert_eq!(
+        (forecast.source.grid.describe(), labels(&forecast, "step")),
+        ("time: 2".into(), vec!["0".into(), "24".into()])
+    );
+
+    let member = |number: f64, day: f64| vec![days(&[day]), scalar("realization", number, "")];
+    let files = vec![
+        ("r10/a", member(10.0, 0.0)),
+        ("r10/b", member(10.0, 1.0)),
+        ("r2/a", member(2.0, 0.0)),
+        ("r2/b", member(2.0, 1.0)),
+    ];
+    let ensemble = fitted(&[], files.clone()).unwrap();
+    assert_eq!(ensemble.source.grid.describe(), "member: 2, time: 2");
+    assert_eq!([labels(&ensemble, "member"), labels(&ensemble, "realization")], [["r2", "r10"], ["2", "10"]]);
+
+    // One site may hold any part of an ensemble, but the whole must have no hole.
+    assert_eq!(check_part(part(&[], files[..3].to_vec())), Ok(()));
+    refused(files[..3].to_vec(), &["member and time", "r2/a", "r10/b"]);
+}
+
+#[test]
+fn an_auxiliary_time_stands_in_for_a_counter() {
+    let file = |day: f64| {
+        vec![axis("step", &[0.0]), Coord { name: "centre".into(), dims: vec!["step".into()], ..days(&[day]) }]
+    };
+    let fitted = fitted(&[], vec![("a", file(31.0)), ("b", file(0.0))]).unwrap();
+    assert_eq!(labels(&fitted, "step"), ["1970-01-01", "1970-02-01"]);
+}
+
+#[test]
+fn members_are_labelled_by_their_files() {
+    let fitted = fitted(&["member"], vec![("r10.nc", vec![days(&[0.0])]), ("r2.nc", vec![days(&[0.0])])]).unwrap();
+    assert_eq!(
+        (fitted.source.grid.describe(), labels(&fitted, "member")),
+        ("member: 2, time: 1".into(), vec!["r2.nc".into(), "r10.nc".into()])
+    );
+}
+
+#[test]
+fn a_gap_in_time_gives_a_warning() {
+    let fitted = fitted(
+        &[],
+        vec![("a", vec![days(&[0.0, 31.0, 59.0])]), ("b", vec![days(&[90.0])]), ("c", vec![days(&[151.0])])],
+    )
+    .unwrap();
+    assert_eq!(fitted.warnings, ["`time` has 1 gap between files, the first from 1970-04-01 to 1970-06-01, before c"]);
+}

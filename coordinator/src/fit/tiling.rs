@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use dunlin_common::{Error, Result, cut, text};
+use dunlin_common::{Error, Labels, Result, cut, text};
 
+use super::files::{File, base_name};
 use super::{Extent, Layout};
 
 /// A step between two files is a gap if it is this many times the usual one. Months vary by less.
@@ -90,4 +91,20 @@ pub fn gaps(layout: &Layout<'_>) -> Option<String> {
         coord.label(at + 1),
         layout.files[file],
     ))
+}
+
+/// Warns where the order of rows comes from names that recur from folder to folder.
+pub fn namesakes(layout: &Layout<'_>) -> Option<String> {
+    let is_numbered = |axis: &usize| {
+        layout.dimensions[*axis].coord.as_ref().is_some_and(|coord| matches!(coord.labels, Labels::Positions(_)))
+    };
+    let are_namesakes = |pair: &&[File<'_>]| {
+        let (a, b) = (pair[0].piece(), pair[1].piece());
+        pair[0].id.0 == pair[1].id.0 && base_name(a) == base_name(b) && a.labels == b.labels
+    };
+    let pair = layout.files.windows(2).find(are_namesakes).filter(|_| layout.along.iter().any(is_numbered))?;
+    // With one name throughout, the folders do give the order.
+    layout.files.iter().any(|file| base_name(file.piece()) != base_name(pair[0].piece())).then(|| {
+        format!("files without coordinates are ordered by name and not by folder, so {} follows {}; `{{label}}` in the glob keeps folders apart", pair[1], pair[0])
+    })
 }

@@ -67,7 +67,7 @@ fn messages_and_bytes_do_not_depend_on_the_pieces() {
         assert_close(sites[2].output(&run, "sum").values(), &reference("sum", &cube, &["time"]), 1e-12, &name);
         // One plan for each processor and one report; one partial sum from each site but the lead.
         assert_eq!(run["stats"]["coordinator_messages"], 3 + 1, "{name}");
-        assert_eq!(run["stats"]["bytes_between_sites"], 2 * CELLS * 8, "{name}");
+        assert_eq!(run["stats"]["bytes_between_sites"], 2 * (CELLS * 8 + "time".len()), "{name}");
         assert_eq!(run["stats"]["steps"], 2 * pieces - 1, "{name}");
 
         let plan = sites[1].json(&["plan", "sum", &format!("data={name}")]);

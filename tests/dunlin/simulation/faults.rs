@@ -45,12 +45,13 @@ async fn medley(mut rng: Rng, weather: Weather) -> (Run, Vec<Message>) {
     };
     for victim in victims {
         tokio::time::sleep(Duration::from_millis(world.rng.u64(..400))).await;
-        if world.rng.bool() {
+        let crashes = world.rng.bool();
+        if crashes {
             world.crash(victim);
         } else {
             world.network.conditions.lock().isolated.insert(victim);
         }
-        let outage_max = if matches!(weather, Weather::DeskAway) { 600_000 } else { 9000 };
+        let outage_max = if crashes && victim == DESK { 600_000 } else { 15_000 };
         tokio::time::sleep(Duration::from_millis(world.rng.u64(..outage_max))).await;
         world.network.conditions.lock().isolated.clear();
         world.start(victim);

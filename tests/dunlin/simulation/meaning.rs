@@ -15,13 +15,16 @@ fn data_sets_with_different_cuts_pair_by_coordinates() {
     const WIND: &str = "workflow wind(us: distributed, vs: distributed) {
         speed = map u, v in us, vs { sqrt(u * u + v * v) }
         doubled = map v in vs { (twice: 2 * v) }
-        return (speed: speed, peak: std.max(speed).max, mixed: gather(map d, u in doubled, us { d.twice - u }))
+        return (speed: speed, peak: std.max(speed).max, mixed: gather(map u, d in us, doubled { -u + d.twice }),
+                turned: map u, t in us, map u, v in us, vs { v - u } { 0 * u + t })
     }";
-    for_seeds(40, async |mut rng| {
+    for_seeds(120, async |mut rng| {
         let (u, v) = (cube(&mut rng, 0.1), cube(&mut rng, 0.1));
         let mut world = World::new(rng, 4);
         world.scatter("u", &u).await;
-        world.scatter("v", &v).await;
+        // Half the time, one of them runs from north to south.
+        let stored = if world.rng.bool() { v.reversed(1).unwrap() } else { v.clone() };
+        world.scatter("v", &stored).await;
         let run = world.run(WIND, &[("us", "u"), ("vs", "v")]).await;
         let cells = |formula: fn(f64, f64) -> f64| {
             u.values().iter().zip(v.values()).map(|(&u, &v)| formula(u, v)).collect::<Vec<_>>()
@@ -31,6 +34,7 @@ fn data_sets_with_different_cuts_pair_by_coordinates() {
         assert_eq!((speed.grid(), speed.units.as_deref()), (u.grid(), Some("K")));
         assert_close(world.output(&run, "peak").await.values(), &reference("max", &speed, &["time"]), 0.0, "peak");
         assert_close(world.output(&run, "mixed").await.values(), &cells(|u, v| 2.0 * v - u), 1e-12, "mixed");
+        assert_close(world.output(&run, "turned").await.values(), &cells(|u, v| v - u), 1e-12, "turned");
         world.assert_at_rest().await;
     });
 }
@@ -150,5 +154,22 @@ fn what_would_depend_on_the_cut_is_refused() {
             );
         }
         world.assert_at_rest().await;
+    });
+}
+
+#[test]
+fn a_deviation_far_from_zero_does_not_depend_on_the_cut() {
+    for_seeds(20, async |mut rng| {
+        let near = cube(&mut rng, 0.1);
+        // Multiples of 2^-20 lose nothing when the offset is added.
+        let with = |offset: f64| {
+            let values = near.values().iter().map(|x| (x * 1024.0).round() / f64::from(1 << 20) + offset).collect();
+            dunlin_common::Array::new(near.grid().clone(), values, None).unwrap()
+        };
+        let mut world = World::new(rng, 3);
+        world.scatter("far", &with(1e9)).await;
+        let run = world.run("std", &[("data", "far"), ("over", "time,lat,lon")]).await;
+        let want = reference("std", &with(0.0), &["time", "lat", "lon"])[0];
+        assert_close(&[world.output(&run, "std").await.values()[0] / want], &[1.0], 1e-12, "the ratio");
     });
 }

@@ -45,10 +45,12 @@ pub struct Conditions {
     pub log: Vec<Message>,
 }
 
+/// The number of a server's present life, and its handler while it is up.
+type Presence = (u64, Option<Arc<dyn Handler>>);
+
 pub struct Network {
     pub members: Vec<Member>,
-    /// Each server's present life: its number, and its handler while it is up.
-    pub lives: Vec<watch::Sender<(u64, Option<Arc<dyn Handler>>)>>,
+    pub lives: Vec<watch::Sender<Presence>>,
     pub conditions: Mutex<Conditions>,
     pub began: Instant,
 }

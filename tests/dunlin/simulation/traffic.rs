@@ -33,7 +33,7 @@ fn a_sum_takes_one_plan_for_each_site_and_one_partial_result_from_each() {
             }
             assert_eq!(
                 (values.len(), run.stats.bytes_between_sites),
-                (sites - 1, ((sites - 1) * PARTIAL_BYTES) as u64)
+                (sites - 1, ((sites - 1) * (PARTIAL_BYTES + "time".len())) as u64)
             );
             assert!(
                 values.iter().all(|message| (PARTIAL_BYTES..PARTIAL_BYTES * 21 / 20).contains(&message.bytes)),
