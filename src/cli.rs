@@ -6,6 +6,8 @@ use clap::{Args, Parser, Subcommand};
 use dunlin_common::transport::Role;
 use dunlin_store::Format;
 
+use crate::commands::membership;
+
 /// Runs workflows where scientific data lies.
 #[derive(Parser)]
 #[command(name = "dunlin", version)]
@@ -32,17 +34,8 @@ pub enum Command {
         #[arg(long)]
         until_stdin_closes: bool,
     },
-    /// Print a ticket with which one server can join, within 24 hours
-    Invite,
-    /// Join the federation that a ticket is from
-    Join {
-        ticket: String,
-        /// Do not ask before merging this server's group with the other
-        #[arg(long)]
-        yes: bool,
-    },
-    /// List the federation's servers
-    Peers,
+    #[command(flatten)]
+    Membership(membership::Command),
     /// Offer files as a data set, or as this server's part of another site's
     #[command(after_help = "Example: dunlin publish tas 'cmip/*.nc#tas' --allow federation")]
     Publish(Publish),

@@ -21,6 +21,9 @@ const CONFIG: &str = "config.toml";
 const KEY: &str = "key";
 const TOKEN: &str = "token";
 
+/// Thousands of times what a reduction moves, and far less than a copy of a site's data.
+const EXPORT_BYTES_MAX: u64 = 1_000_000_000;
+
 /// The mode bit of a folder that all users share.
 const STICKY: u32 = 0o1000;
 
@@ -36,6 +39,8 @@ pub struct Config {
     /// What peers are told.
     pub url: String,
     pub roles: Vec<Role>,
+    /// The most that one run may take out of the site.
+    pub export_bytes_max: u64,
 }
 
 pub struct Home(pub PathBuf);
@@ -74,7 +79,13 @@ impl Home {
             None => host,
         };
         let roles = Role::ALL.into_iter().filter(|role| init.roles.contains(role)).collect();
-        let config = Config { name: init.name, listen, url: format!("http://{host}:{}", listen.port()), roles };
+        let config = Config {
+            name: init.name,
+            listen,
+            url: format!("http://{host}:{}", listen.port()),
+            roles,
+            export_bytes_max: EXPORT_BYTES_MAX,
+        };
         let (key, mut token) = (Identity::generate().to_bytes(), [0; 32]);
         getrandom::fill(&mut token).map_err(|error| Error::internal(error.to_string()))?;
         // Trying the settings out now saves a home that `serve` would refuse.

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod demo;
+mod door;
 mod home;
 mod local;
 pub mod roles;

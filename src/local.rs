@@ -6,26 +6,29 @@ use std::time::Duration;
 use dunlin_common::access::ADMIN;
 use dunlin_common::api::{FunctionEntry, Preview, Publication, Run, Submission};
 use dunlin_common::shelf::MemoryShelf;
-use dunlin_common::transport::{Handler, Member, Role, Transport};
-use dunlin_common::{Error, Result, RunId, ServerId};
+use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
+use dunlin_common::{Digest, Error, Result, RunId, ServerId};
+use dunlin_network::Identity;
 use dunlin_processor::Compute;
 use dunlin_store::Format;
 use futures::future::BoxFuture;
 use tokio::runtime::Runtime;
 
-use crate::roles::{self, Roles};
+use crate::roles::{self, Roles, Setting};
 
 pub struct Local {
     runtime: Runtime,
     roles: Roles,
 }
 
-#[derive(Default)]
-struct InProcess(OnceLock<Arc<dyn Handler>>);
+struct InProcess {
+    identity: Identity,
+    handler: OnceLock<Arc<dyn Handler>>,
+}
 
 impl Transport for InProcess {
     fn me(&self) -> Member {
-        let (id, name) = (ServerId([0; 32]), String::from("local"));
+        let (id, name) = (self.identity.id(), String::from("local"));
         Member {
             id,
             site: id,
@@ -33,6 +36,7 @@ impl Transport for InProcess {
             name,
             url: "memory://local".into(),
             roles: Role::ALL.into(),
+            certificate: None,
             stamp: 0,
             alive: true,
         }
@@ -42,9 +46,17 @@ impl Transport for InProcess {
         vec![self.me()]
     }
 
+    fn sign(&self, claim: Digest) -> Signature {
+        self.identity.sign_for_role(claim)
+    }
+
+    fn is_signed(&self, claim: Digest, by: ServerId, signature: &Signature) -> bool {
+        dunlin_network::Signature(*signature).is_for_role(by, claim)
+    }
+
     fn call(&self, _: ServerId, request: Vec<u8>) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async move {
-            let handler = self.0.get().ok_or_else(|| Error::internal("the roles are not ready"))?;
+            let handler = self.handler.get().ok_or_else(|| Error::internal("the roles are not ready"))?;
             tokio::spawn(handler.clone().handle(self.me(), request))
                 .await
                 .map_err(|error| Error::internal(error.to_string()))
@@ -55,10 +67,15 @@ impl Transport for InProcess {
 impl Local {
     pub fn start() -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-        let transport = Arc::new(InProcess::default());
-        let (roles, handler) =
-            roles::assemble(transport.clone(), |_| Ok(Arc::new(MemoryShelf::default())), Compute::pool)?;
-        transport.0.get_or_init(|| handler);
+        let transport = Arc::new(InProcess { identity: Identity::generate(), handler: OnceLock::new() });
+        let (roles, handler) = roles::assemble(Setting {
+            transport: transport.clone(),
+            shelf: &|_| Ok(Arc::new(MemoryShelf::default())),
+            compute: Compute::pool,
+            audit: Arc::new(parking_lot::Mutex::new(Vec::new())),
+            export_bytes_max: u64::MAX,
+        })?;
+        transport.handler.get_or_init(|| Arc::new(handler));
         Ok(Self { runtime, roles })
     }
 
@@ -75,7 +92,7 @@ impl Local {
         let coordinator = self.roles.coordinator()?;
         self.runtime.block_on(async {
             coordinator.submit(ADMIN, id, submission).await?;
-            coordinator.wait(ADMIN, id, Duration::MAX).await
+            coordinator.wait(dunlin_coordinator::Whose::Anyone, id, Duration::MAX).await
         })
     }
 

@@ -4,40 +4,58 @@
 use std::sync::Arc;
 
 use dunlin_common::Result;
+use dunlin_common::audit::Audit;
 use dunlin_common::pieces::PieceSource;
 use dunlin_common::shelf::Shelf;
-use dunlin_common::transport::{Handler, Role, Router, Transport};
+use dunlin_common::transport::{Role, Router, Service, Transport};
 use dunlin_coordinator::{Catalogue, Coordinator};
 use dunlin_processor::{Compute, Host, Processor};
 use dunlin_store::Store;
 pub use dunlin_web::Roles;
 
-/// The roles that the transport's own member plays, and the handler for requests to them.
+/// What the roles need from their surroundings.
+pub struct Setting<'a> {
+    pub transport: Arc<dyn Transport>,
+    /// Gives each role's shelf by name.
+    pub shelf: &'a dyn Fn(&str) -> Result<Arc<dyn Shelf>>,
+    pub compute: fn() -> Result<Compute>,
+    pub audit: Arc<dyn Audit>,
+    /// The most that one run may take out of the site.
+    pub export_bytes_max: u64,
+}
+
+/// The roles that the transport's own member plays, and the router for requests to them.
 pub fn assemble(
-    transport: Arc<dyn Transport>,
-    shelf: impl Fn(&str) -> Result<Arc<dyn Shelf>>,
-    compute: impl FnOnce() -> Result<Compute>,
-) -> Result<(Roles, Arc<dyn Handler>)> {
+    Setting { transport, shelf, compute, audit, export_bytes_max }: Setting<'_>,
+) -> Result<(Roles, Router)> {
     let (me, mut router) = (transport.me(), Router::default());
     let mut roles = Roles {
         catalogue: Catalogue::new(transport.clone()),
         transport: transport.clone(),
+        audit: audit.clone(),
         coordinator: None,
         store: None,
         processor: None,
     };
     if me.plays(Role::Store) {
         let store = roles.store.insert(Store::open(transport.clone(), shelf("published")?)?);
-        router.0.push((Role::Store, store.clone()));
+        router.0.push((Service::Store, store.clone()));
     }
     if me.plays(Role::Processor) {
         let store = roles.store.clone().map(|store| store as Arc<dyn PieceSource>);
-        let host = Host { transport: transport.clone(), store, shelf: shelf("outputs")?, compute: compute()? };
-        router.0.push((Role::Processor, roles.processor.insert(Processor::new(host)).clone()));
+        let host = Host {
+            transport: transport.clone(),
+            store,
+            shelf: shelf("outputs")?,
+            compute: compute()?,
+            audit,
+            export_bytes_max,
+        };
+        router.0.push((Service::Processor, roles.processor.insert(Processor::new(host)).clone()));
     }
     if me.plays(Role::Coordinator) {
         let coordinator = Coordinator::open(transport, roles.catalogue.clone(), shelf("runs")?)?;
-        router.0.push((Role::Coordinator, roles.coordinator.insert(coordinator).clone()));
+        router.0.push((Service::Coordinator, roles.coordinator.insert(coordinator).clone()));
     }
-    Ok((roles, Arc::new(router)))
+    Ok((roles, router))
 }

@@ -3,19 +3,17 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_common::api::{Joined, Peer};
-use dunlin_common::transport::Transport;
 use dunlin_common::{Error, Result};
 use dunlin_network::Network;
 use dunlin_processor::Compute;
-use dunlin_web::{Admissions, Api};
-use futures::future::BoxFuture;
+use dunlin_web::Api;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::door::Door;
 use crate::home::Home;
 use crate::{roles, show};
 
@@ -38,8 +36,14 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
         })?;
         let token = home.token()?;
         let network = Network::open(config.settings(home.identity()?, home.shelf("members")?))?;
-        let (roles, handler) = roles::assemble(network.clone(), |name| home.shelf(name), Compute::pool)?;
-        let connections = network.serve(listener, handler)?;
+        let (roles, handler) = roles::assemble(roles::Setting {
+            transport: network.clone(),
+            shelf: &|name| home.shelf(name),
+            compute: Compute::pool,
+            audit: Arc::new(parking_lot::Mutex::new(Vec::new())),
+            export_bytes_max: config.export_bytes_max,
+        })?;
+        let connections = network.serve(listener, Arc::new(handler))?;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stdin_closes = async {
             if !until_stdin_closes {
@@ -59,23 +63,4 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
     });
     runtime.shutdown_background();
     served
-}
-
-struct Door(Arc<Network>);
-
-impl Admissions for Door {
-    fn invite(&self) -> Result<String> {
-        self.0.invite()
-    }
-
-    fn join<'a>(&'a self, ticket: &'a str, merge: bool) -> BoxFuture<'a, Result<Joined>> {
-        Box::pin(async move {
-            Ok(match self.0.join(ticket, merge).await? {
-                dunlin_network::Joined::Done => {
-                    Joined::Joined { peers: self.0.members().into_iter().map(Peer::from).collect() }
-                }
-                dunlin_network::Joined::WouldMerge { ours, theirs } => Joined::WouldMerge { ours, theirs },
-            })
-        })
-    }
 }

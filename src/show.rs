@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
-use dunlin_common::api::{Content, Dataset, FunctionEntry, Ordered, Output, Peer, Preview, Run, State, Workflow};
+use dunlin_common::api::{Content, Dataset, FunctionEntry, Ordered, Output, Preview, Run, State, Workflow};
 use dunlin_common::{Error, Result, text};
 use serde::Serialize;
 
@@ -28,7 +28,7 @@ pub fn warn(warnings: impl IntoIterator<Item = impl Display>) {
     warnings.into_iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
-fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = [heading.map(String::from)].into_iter().chain(rows).collect();
     let widths: Vec<usize> =
         (0..N).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
@@ -42,20 +42,6 @@ fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [Str
             + "\n"
     };
     rows.iter().map(line).collect()
-}
-
-pub fn peers(peers: &[Peer]) -> String {
-    let row = |peer: &Peer| {
-        let roles: Vec<String> = peer.roles.iter().map(ToString::to_string).collect();
-        [
-            peer.name.clone(),
-            peer.site.clone(),
-            peer.url.clone(),
-            roles.join(","),
-            if peer.alive { "yes" } else { "no" }.into(),
-        ]
-    };
-    table(["NAME", "SITE", "URL", "ROLES", "ALIVE"], peers.iter().map(row))
 }
 
 pub fn datasets(datasets: &[Dataset]) -> String {

@@ -1,11 +1,12 @@
 //! A blocking client for the HTTP API, which the commands use.
 
+mod membership;
+mod sharing;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
-use dunlin_common::api::{
-    Dataset, Failure, FunctionEntry, Join, Joined, Peer, Preview, Publication, Run, Submission, Ticket,
-};
+use dunlin_common::api::{Failure, Preview, Run, Submission};
 use dunlin_common::{Error, Result, RunId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -32,32 +33,8 @@ impl Client {
         Self { agent: config.build().into(), url: url.into(), authorization: format!("Bearer {token}") }
     }
 
-    pub fn peers(&self) -> Result<Vec<Peer>> {
-        self.get("/api/peers")
-    }
-
-    pub fn invite(&self) -> Result<Ticket> {
-        self.send(self.agent.post(self.at("/api/tickets")), &())
-    }
-
-    pub fn join(&self, join: &Join) -> Result<Joined> {
-        self.send(self.agent.post(self.at("/api/join")), join)
-    }
-
-    pub fn publish(&self, publication: &Publication) -> Result<Dataset> {
-        self.send(self.agent.post(self.at("/api/datasets")), publication)
-    }
-
-    pub fn datasets(&self) -> Result<Vec<Dataset>> {
-        self.get("/api/datasets")
-    }
-
-    pub fn functions(&self) -> Result<Vec<FunctionEntry>> {
-        self.get("/api/functions")
-    }
-
     pub fn plan(&self, submission: &Submission) -> Result<Preview> {
-        self.send(self.agent.post(self.at("/api/plan")), submission)
+        self.post("/api/plan", submission)
     }
 
     /// Starts a run, and then waits as `status` does.
@@ -75,7 +52,7 @@ impl Client {
     }
 
     pub fn cancel(&self, id: RunId) -> Result<Run> {
-        self.send(self.agent.post(self.at(&format!("/api/runs/{id}/cancel"))), &())
+        self.post(&format!("/api/runs/{id}/cancel"), &())
     }
 
     /// Writes an output, wherever it is held, as `nc`, `npy` or `csv`.
@@ -93,6 +70,10 @@ impl Client {
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.parse(self.body(self.agent.get(self.at(path)).header("authorization", &self.authorization).call())?)
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send(self.agent.post(self.at(path)), body)
     }
 
     fn send<T: DeserializeOwned>(

@@ -7,6 +7,20 @@ use crate::ServerId;
 /// The user that a server's own token stands for.
 pub const ADMIN: &str = "admin";
 
+/// What a user may do at their own site. Each may do all that the ones before may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rank {
+    /// Lists and looks.
+    Viewer,
+    /// Runs workflows, and fetches their own outputs.
+    Researcher,
+    /// Sees and cancels everyone's runs.
+    Operator,
+    /// Publishes, and decides on users, access and membership.
+    Admin,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub name: String,

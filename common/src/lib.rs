@@ -4,6 +4,7 @@
 pub mod access;
 pub mod api;
 pub mod array;
+pub mod audit;
 pub mod calendar;
 pub mod codec;
 pub mod coord;
@@ -12,6 +13,7 @@ pub mod error;
 pub mod grid;
 pub mod ids;
 pub mod message;
+pub mod naming;
 pub mod outcome;
 pub mod packed;
 pub mod pieces;

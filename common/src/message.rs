@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::recipe::Fetch;
-use crate::transport::{Request, Role};
+use crate::transport::{Request, Service};
 use crate::{DatasetId, Digest, RunId, ServerId};
 
 /// How long word that a run has ended is repeated to a server that is away.
@@ -36,7 +36,7 @@ pub struct Owned {
 }
 
 impl Request for StoreRequest {
-    const ROLE: Role = Role::Store;
+    const SERVICE: Service = Service::Store;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub enum ProcessorRequest {
 }
 
 impl Request for ProcessorRequest {
-    const ROLE: Role = Role::Processor;
+    const SERVICE: Service = Service::Processor;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,5 +70,5 @@ pub enum CoordinatorRequest {
 }
 
 impl Request for CoordinatorRequest {
-    const ROLE: Role = Role::Coordinator;
+    const SERVICE: Service = Service::Coordinator;
 }

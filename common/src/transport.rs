@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::access::User;
-use crate::{Error, Kind, Result, ServerId, codec};
+use crate::{Digest, Error, Kind, Result, ServerId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,8 +47,11 @@ pub struct Member {
     pub name: String,
     pub site: ServerId,
     pub site_name: String,
-    /// `http://HOST:PORT`
+    /// `http://HOST:PORT` on loopback, else `https://HOST:PORT`. A server that takes no
+    /// connections has its relay's, followed by `/via/KEY`.
     pub url: String,
+    /// The SHA-256 of its TLS certificate, if that is its own making and so has to be pinned.
+    pub certificate: Option<[u8; 32]>,
     pub roles: Vec<Role>,
     /// Rises whenever the server restarts or changes its record.
     pub stamp: u64,
@@ -66,6 +69,9 @@ impl Member {
     }
 }
 
+/// Ed25519, in halves because serde stops at arrays of 32.
+pub type Signature = [[u8; 32]; 2];
+
 pub trait Transport: Send + Sync {
     fn me(&self) -> Member;
 
@@ -75,6 +81,19 @@ pub trait Transport: Send + Sync {
     fn member(&self, id: ServerId) -> Option<Member> {
         self.members().into_iter().find(|member| member.id == id)
     }
+
+    /// The member at a URL, which is asked who it is if it has not been heard of.
+    fn discover<'a>(&'a self, url: &'a str) -> BoxFuture<'a, Result<Member>> {
+        let known = self.members().into_iter().filter(|member| member.url == url).max_by_key(|member| member.alive);
+        Box::pin(std::future::ready(
+            known.ok_or_else(|| Error::not_found(format!("no member of this federation has the URL {url}"))),
+        ))
+    }
+
+    /// With this server's key.
+    fn sign(&self, claim: Digest) -> Signature;
+
+    fn is_signed(&self, claim: Digest, by: ServerId, signature: &Signature) -> bool;
 
     /// Hands `request` to that member's `Handler`, which may be this server's own.
     ///
@@ -88,15 +107,24 @@ pub trait Handler: Send + Sync {
     fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>>;
 }
 
-/// One of the enums in `message`.
+/// One of the enums in `message`, or a service's own.
 pub trait Request: Serialize + DeserializeOwned {
-    const ROLE: Role;
+    const SERVICE: Service;
+}
+
+/// The part of a server that a request is for: one of its roles, or what every server has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Service {
+    Coordinator,
+    Store,
+    Processor,
+    Users,
 }
 
 impl dyn Transport + '_ {
     /// Sends a request and decodes the reply. An error names the site that it is about.
     pub async fn ask<Q: Request, R: DeserializeOwned>(&self, to: ServerId, request: &Q) -> Result<R> {
-        let reply = self.call(to, codec::encode(&(Q::ROLE, request))).await;
+        let reply = self.call(to, codec::encode(&(Q::SERVICE, request))).await;
         reply.and_then(|bytes| codec::decode::<Result<R>>(&bytes)?).map_err(|error| match self.member(to) {
             Some(member) if error.kind() == Kind::Unreachable => error
                 .at_site(member.site_name)
@@ -134,7 +162,7 @@ const RETRY_INTERVAL_MAX: Duration = Duration::from_secs(30);
 
 /// Decodes what `ask` sent.
 pub fn open<Q: Request>(request: &[u8]) -> Result<Q> {
-    codec::decode::<(Role, Q)>(request).map(|(_, request)| request)
+    codec::decode::<(Service, Q)>(request).map(|(_, request)| request)
 }
 
 /// Encodes what `ask` expects.
@@ -149,14 +177,14 @@ pub fn refusal(error: Error) -> Vec<u8> {
 
 /// Passes each request to the role that it is for.
 #[derive(Default)]
-pub struct Router(pub Vec<(Role, Arc<dyn Handler>)>);
+pub struct Router(pub Vec<(Service, Arc<dyn Handler>)>);
 
 impl Handler for Router {
     fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>> {
-        let wanted = codec::decode::<Role>(request.get(..1).unwrap_or_default());
+        let wanted = codec::decode::<Service>(request.get(..1).unwrap_or_default());
         let handler = wanted.and_then(|wanted| {
-            let found = self.0.iter().find(|(role, _)| *role == wanted);
-            found.ok_or_else(|| Error::invalid(format!("this server is not a {wanted}")))
+            let found = self.0.iter().find(|(service, _)| *service == wanted);
+            found.ok_or_else(|| Error::invalid(format!("this server is not a {wanted:?}").to_lowercase()))
         });
         match handler {
             Ok((_, handler)) => handler.clone().handle(from, request),

@@ -51,7 +51,7 @@ impl Coordinator {
     async fn dispatch(&self, entry: &Entry, submission: &Submission) -> Result<()> {
         let (began, (user, id)) = (Instant::now(), {
             let record = entry.borrow();
-            (record.user.clone(), record.run.run)
+            (record.run.user.clone(), record.run.run)
         });
         let planned = planner::plan(&self.catalogue, self.transport.me().id, &user, id, submission).await?;
         preview::preview(&planned)?;

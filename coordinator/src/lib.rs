@@ -31,6 +31,19 @@ pub struct Coordinator {
     records: Records,
 }
 
+/// The runs that a caller may see and stop.
+#[derive(Clone, Copy)]
+pub enum Whose<'a> {
+    User(&'a str),
+    Anyone,
+}
+
+impl Whose<'_> {
+    fn includes(self, entry: &Entry) -> bool {
+        !matches!(self, Self::User(user) if entry.borrow().run.user != user)
+    }
+}
+
 impl Coordinator {
     /// Loads the run records, and goes back to watching the runs that were under way.
     pub fn open(transport: Arc<dyn Transport>, catalogue: Arc<Catalogue>, shelf: Arc<dyn Shelf>) -> Result<Arc<Self>> {
@@ -44,20 +57,18 @@ impl Coordinator {
     /// Returns once every processor has the plan, or the run has failed. The caller picks the id,
     /// so submitting again is harmless.
     pub async fn submit(self: &Arc<Self>, user: &str, id: RunId, submission: Submission) -> Result<api::Run> {
-        let run = api::Run::new(id, &submission, format!("{:.3}", Timestamp::now()));
-        if let Some(entry) =
-            self.records.insert(Record { user: user.into(), processors: Vec::new(), lead_url: String::new(), run })
-        {
+        let run = api::Run::new(id, user, &submission, format!("{:.3}", Timestamp::now()));
+        if let Some(entry) = self.records.insert(Record { processors: Vec::new(), lead_url: String::new(), run }) {
             tokio::spawn(self.clone().conduct(entry, Some(submission)));
         }
-        let entry = self.entry(user, id)?;
+        let entry = self.entry(Whose::User(user), id)?;
         reaches(&entry, |state| state != State::Queued).await;
         Ok(report(&entry))
     }
 
     /// The run as it stands once it has ended, or when `patience` runs out.
-    pub async fn wait(&self, user: &str, id: RunId, patience: Duration) -> Result<api::Run> {
-        let entry = self.entry(user, id)?;
+    pub async fn wait(&self, whose: Whose<'_>, id: RunId, patience: Duration) -> Result<api::Run> {
+        let entry = self.entry(whose, id)?;
         if !patience.is_zero() {
             _ = tokio::time::timeout(patience, reaches(&entry, State::has_ended)).await;
         }
@@ -65,16 +76,16 @@ impl Coordinator {
     }
 
     /// Newest first.
-    pub fn runs(&self, user: &str) -> Vec<api::Run> {
+    pub fn runs(&self, whose: Whose<'_>) -> Vec<api::Run> {
         let mut runs: Vec<api::Run> =
-            self.records.all().iter().filter(|entry| entry.borrow().user == user).map(report).collect();
+            self.records.all().iter().filter(|entry| whose.includes(entry)).map(report).collect();
         runs.sort_by(|a, b| b.submitted.cmp(&a.submitted));
         runs
     }
 
     /// Returns once the processors that answer have let go of the run.
-    pub async fn cancel(&self, user: &str, id: RunId) -> Result<api::Run> {
-        let entry = self.entry(user, id)?;
+    pub async fn cancel(&self, whose: Whose<'_>, id: RunId) -> Result<api::Run> {
+        let entry = self.entry(whose, id)?;
         self.abandon(&entry, State::Cancelled, None).await;
         Ok(report(&entry))
     }
@@ -83,8 +94,8 @@ impl Coordinator {
         preview::preview(&planner::plan(&self.catalogue, self.transport.me().id, user, RunId::nil(), submission).await?)
     }
 
-    fn entry(&self, user: &str, id: RunId) -> Result<Entry> {
-        self.records.get(id).filter(|entry| entry.borrow().user == user).ok_or_else(|| {
+    fn entry(&self, whose: Whose<'_>, id: RunId) -> Result<Entry> {
+        self.records.get(id).filter(|entry| whose.includes(entry)).ok_or_else(|| {
             Error::not_found(format!("you have no run {id} at this coordinator"))
                 .remedy("`dunlin runs` lists yours; ask where the run was submitted")
         })

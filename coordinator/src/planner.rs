@@ -100,7 +100,8 @@ pub async fn plan(
     let plan = Plan {
         run,
         user: user.into(),
-        history: history(run, submission),
+        // In the form that CF asks for: the time, then the command.
+        history: format!("{:.0}: dunlin run {submission} (run {run})", jiff::Timestamp::now()),
         processors: processors.iter().map(|processor| processor.id).collect(),
         commutative: commutative_bodies(
             &program,
@@ -194,10 +195,4 @@ fn check_offers(processor: &Member, services: &Services, used: &[&Function]) -> 
             .remedy("`dunlin functions` says where each function is offered")),
         None => Ok(()),
     }
-}
-
-/// In the form that CF asks for: the time, then the command.
-fn history(run: RunId, submission: &Submission) -> String {
-    let arguments: String = submission.arguments.iter().map(|(name, text)| format!(" {name}={text}")).collect();
-    format!("{:.0}: dunlin run {}{arguments} (run {run})", jiff::Timestamp::now(), submission.workflow)
 }

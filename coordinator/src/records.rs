@@ -12,7 +12,6 @@ use tokio::sync::watch;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
-    pub user: String,
     /// The lead first; none until the run is planned.
     pub processors: Vec<ServerId>,
     /// The lead's URL, under which the outputs are named.

@@ -1,6 +1,6 @@
 //! A server's key pair, and the signatures that it makes.
 
-use dunlin_common::{Error, Result, ServerId, codec};
+use dunlin_common::{Digest, Error, Result, ServerId, codec};
 use libp2p::PeerId;
 use libp2p::identity::{Keypair, PublicKey, ed25519};
 use serde::{Deserialize, Serialize};
@@ -44,9 +44,22 @@ impl Identity {
 
 /// In two halves, because serde's arrays end at 32.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signature([[u8; 32]; 2]);
+pub struct Signature(pub dunlin_common::transport::Signature);
+
+impl Identity {
+    /// For a role's claims, which can never be taken for the network's own.
+    pub fn sign_for_role(&self, claim: Digest) -> dunlin_common::transport::Signature {
+        self.sign(&(ROLE_CLAIM, claim)).0
+    }
+}
+
+const ROLE_CLAIM: &str = "dunlin role claim";
 
 impl Signature {
+    pub fn is_for_role(&self, signer: ServerId, claim: Digest) -> bool {
+        self.is_by(signer, &(ROLE_CLAIM, claim))
+    }
+
     pub fn is_by(&self, signer: ServerId, claim: &impl Serialize) -> bool {
         ed25519::PublicKey::try_from_bytes(&signer.0)
             .is_ok_and(|key| key.verify(&codec::encode(claim), self.0.as_flattened()))

@@ -21,6 +21,6 @@ mod sockets;
 mod swarm;
 mod ticket;
 
-pub use identity::Identity;
+pub use identity::{Identity, Signature};
 pub use join::Joined;
 pub use network::{Network, Settings};

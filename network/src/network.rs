@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use dunlin_common::codec::MESSAGE_BYTES_MAX;
 use dunlin_common::shelf::Shelf;
-use dunlin_common::transport::{Handler, Member, Role, Transport, refusal};
-use dunlin_common::{Error, Result, ServerId};
+use dunlin_common::transport::{Handler, Member, Role, Signature, Transport, refusal};
+use dunlin_common::{Digest, Error, Result, ServerId};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -158,7 +158,7 @@ impl Network {
 
     fn describe(&self, Record { id, name, url, roles, stamp, boot: _ }: Record) -> Member {
         let alive = self.peers.lock().get(&id).is_none_or(|peer| peer.is_alive());
-        Member { id, site: id, site_name: name.clone(), name, url, roles, stamp, alive }
+        Member { id, site: id, site_name: name.clone(), name, url, certificate: None, roles, stamp, alive }
     }
 }
 
@@ -176,6 +176,14 @@ impl Transport for Network {
 
     fn member(&self, id: ServerId) -> Option<Member> {
         self.record(id).ok().map(|record| self.describe(record))
+    }
+
+    fn sign(&self, claim: Digest) -> Signature {
+        self.identity.sign_for_role(claim)
+    }
+
+    fn is_signed(&self, claim: Digest, by: ServerId, signature: &Signature) -> bool {
+        crate::Signature(*signature).is_for_role(by, claim)
     }
 
     fn call(&self, to: ServerId, request: Vec<u8>) -> BoxFuture<'_, Result<Vec<u8>>> {

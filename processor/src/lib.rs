@@ -22,6 +22,7 @@ mod tree;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_common::audit::Audit;
 use dunlin_common::message::{CoordinatorRequest, LONG_PATIENCE, ProcessorRequest};
 use dunlin_common::outcome::{Outcome, Progress};
 use dunlin_common::pieces::PieceSource;
@@ -57,6 +58,9 @@ pub struct Host {
     /// Where outputs are kept.
     pub shelf: Arc<dyn Shelf>,
     pub compute: Compute,
+    pub audit: Arc<dyn Audit>,
+    /// The most that one run may take out of the site.
+    pub export_bytes_max: u64,
 }
 
 impl Processor {

@@ -1,13 +1,12 @@
 //! What each command does.
 
+pub mod membership;
 pub mod run;
 mod save;
 
-use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use dunlin_client::Client;
-use dunlin_common::api::{Join, Joined, Publication, Submission};
+use dunlin_common::api::{Publication, Submission};
 use dunlin_common::{Error, Result, RunId};
 use dunlin_store::Format;
 
@@ -29,9 +28,7 @@ pub fn execute(Cli { home, json, command }: Cli) -> Result<()> {
             )
         }),
         Command::Serve { until_stdin_closes } => server::serve(&home, until_stdin_closes),
-        Command::Invite => show::report(json, &home.client()?.invite()?, |invitation| invitation.ticket.clone()),
-        Command::Join { ticket, yes } => join(&home.client()?, Join { ticket, merge: yes }, json),
-        Command::Peers => show::report(json, &*home.client()?.peers()?, show::peers),
+        Command::Membership(command) => membership::execute(&home, command, json),
         Command::Publish(Publish { name, files, reading, allow, contributors }) => {
             let (files, as_set) = (dunlin_store::absolute(&files)?, reading.kind.is_some());
             let dataset = [home.client()?.publish(&Publication {
@@ -89,26 +86,4 @@ fn run_id(text: &str) -> Result<RunId> {
     text.trim()
         .parse()
         .map_err(|_| Error::invalid(format!("`{text}` is not the id of a run")).remedy("`dunlin runs` lists them"))
-}
-
-fn join(client: &Client, join: Join, json: bool) -> Result<()> {
-    match client.join(&join)? {
-        Joined::Joined { peers } => show::report(json, &*peers, show::peers),
-        Joined::WouldMerge { ours, theirs } => {
-            let effect = format!(
-                "this merges two groups: {} and {} will each gain the other's `federation` access",
-                ours.join(", "),
-                theirs.join(", ")
-            );
-            let mut answer = String::new();
-            if io::stdin().is_terminal() {
-                eprint!("{effect}\nGo ahead? [y/N] ");
-                io::stdin().read_line(&mut answer)?;
-            }
-            if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
-                return Err(Error::invalid(effect).remedy("nothing has changed; add `--yes` to go ahead"));
-            }
-            self::join(client, Join { merge: true, ..join }, json)
-        }
-    }
 }

@@ -100,7 +100,7 @@ pub fn or_report(result: Result<Run>, id: RunId, work: Option<&Work>, json: bool
         let (workflow, arguments) =
             work.map(|work| (work.workflow.clone(), work.arguments.iter().cloned().collect())).unwrap_or_default();
         let run =
-            Run::new(id, &Submission { workflow, text: None, arguments }, format!("{:.3}", jiff::Timestamp::now()));
+            Run::new(id, "", &Submission { workflow, text: None, arguments }, format!("{:.3}", jiff::Timestamp::now()));
         show::report(true, &Run { state: State::Failed, error: Some(error.to_string()), ..run }, show::status)?;
     }
     result

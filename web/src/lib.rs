@@ -12,13 +12,14 @@ use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use dunlin_common::api::{Failure, Joined};
+use dunlin_common::access::{ADMIN, Rank};
+use dunlin_common::api::Failure;
+use dunlin_common::audit::Audit;
 use dunlin_common::transport::{Role, Transport};
 use dunlin_common::{Error, Kind, Result, text};
 use dunlin_coordinator::{Catalogue, Coordinator};
 use dunlin_processor::Processor;
 use dunlin_store::Store;
-use futures::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -26,6 +27,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
 
 pub use crate::publish::publish;
+pub use crate::routes::{Admissions, Caller, Route, routes};
 
 /// How long a connection may take over a request's head, or lie idle between requests.
 const HEADER_PATIENCE: Duration = Duration::from_secs(30);
@@ -34,6 +36,7 @@ const HEADER_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Roles {
     pub transport: Arc<dyn Transport>,
     pub catalogue: Arc<Catalogue>,
+    pub audit: Arc<dyn Audit>,
     pub coordinator: Option<Arc<Coordinator>>,
     pub store: Option<Arc<Store>>,
     pub processor: Option<Arc<Processor>>,
@@ -54,12 +57,6 @@ impl Roles {
     }
 }
 
-/// Letting servers in, which is the network's business.
-pub trait Admissions: Send + Sync {
-    fn invite(&self) -> Result<String>;
-    fn join<'a>(&'a self, ticket: &'a str, merge: bool) -> BoxFuture<'a, Result<Joined>>;
-}
-
 pub struct Api {
     pub roles: Roles,
     pub admissions: Box<dyn Admissions>,
@@ -73,7 +70,12 @@ struct IsLocal(bool);
 
 pub async fn serve(api: Api, mut connections: Receiver<(TcpStream, SocketAddr)>) {
     let api = Arc::new(api);
-    let router = routes::router().layer(middleware::from_fn_with_state(api.clone(), guard)).with_state(api);
+    let router =
+        routes().into_iter().fold(axum::Router::new(), |router, route| router.route(route.path, route.handler));
+    let router = router
+        .fallback(async || Refusal(Error::not_found("there is nothing at this path")))
+        .layer(middleware::from_fn_with_state(api.clone(), guard))
+        .with_state(api);
     while let Some((stream, peer)) = connections.recv().await {
         let is_local =
             peer.ip().to_canonical().is_loopback() || stream.local_addr().is_ok_and(|own| own.ip() == peer.ip());
@@ -91,7 +93,7 @@ pub async fn serve(api: Api, mut connections: Receiver<(TcpStream, SocketAddr)>)
 async fn guard(
     State(api): State<Arc<Api>>,
     Extension(IsLocal(is_local)): Extension<IsLocal>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
     if !is_local {
@@ -106,6 +108,7 @@ async fn guard(
             && blake3::hash(token.trim().as_bytes()) == blake3::hash(api.token.as_bytes())
     };
     if presented.is_some_and(is_admin) {
+        request.extensions_mut().insert(Caller { name: ADMIN.into(), rank: Rank::Admin });
         return next.run(request).await;
     }
     let refusal = Error::forbidden("this needs a valid token")

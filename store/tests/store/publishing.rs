@@ -8,7 +8,7 @@ use dunlin_common::access::{Grantee, Rule};
 use dunlin_common::message::{Owned, StoreRequest};
 use dunlin_common::pieces::{Listing, PieceSource};
 use dunlin_common::shelf::Shelf;
-use dunlin_common::transport::{Handler, Member, Role, Transport};
+use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
 use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId};
 use dunlin_store::{Folder, Store};
 use futures::future::BoxFuture;
@@ -24,7 +24,7 @@ const YORK: u8 = 2;
 fn member(site: u8) -> Member {
     let (id, name) = (ServerId([site; 32]), NAMES[usize::from(site)].to_owned());
     let (url, roles) = (String::new(), vec![Role::Store]);
-    Member { id, site: id, site_name: name.clone(), name, url, roles, stamp: 1, alive: true }
+    Member { id, site: id, site_name: name.clone(), name, url, roles, certificate: None, stamp: 1, alive: true }
 }
 
 fn tas() -> DatasetId {
@@ -46,6 +46,15 @@ impl Transport for Link {
 
     fn members(&self) -> Vec<Member> {
         [LEEDS, OXFORD, YORK].map(member).into()
+    }
+
+    /// Stands in for a key: the signature just says who signed what.
+    fn sign(&self, claim: Digest) -> Signature {
+        [self.me().id.0, claim.0]
+    }
+
+    fn is_signed(&self, claim: Digest, by: ServerId, signature: &Signature) -> bool {
+        *signature == [by.0, claim.0]
     }
 
     fn call(&self, to: ServerId, request: Vec<u8>) -> BoxFuture<'_, Result<Vec<u8>>> {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use dunlin_common::message::{CoordinatorRequest, ProcessorRequest};
 use dunlin_common::shelf::{MemoryShelf, Shelf};
-use dunlin_common::transport::{self, Handler, Member, Role, Transport};
-use dunlin_common::{Error, Result, ServerId, codec};
+use dunlin_common::transport::{self, Handler, Member, Service, Signature, Transport};
+use dunlin_common::{Digest, Error, Result, ServerId, codec};
+use dunlin_network::Identity;
 use fastrand::Rng;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -92,15 +93,19 @@ impl Network {
     }
 }
 
+pub fn identity(server: usize) -> Identity {
+    Identity::from_bytes(&Digest::of(&server.to_le_bytes()).0).unwrap()
+}
+
 fn subject(request: &[u8]) -> Subject {
     match codec::decode(&request[..1]).unwrap() {
-        Role::Coordinator => transport::open::<CoordinatorRequest>(request).map(|_| Subject::Control).unwrap(),
-        Role::Processor => match transport::open(request).unwrap() {
+        Service::Coordinator => transport::open::<CoordinatorRequest>(request).map(|_| Subject::Control).unwrap(),
+        Service::Processor => match transport::open(request).unwrap() {
             ProcessorRequest::Dispatch(_) | ProcessorRequest::End { .. } => Subject::Control,
             ProcessorRequest::Fetch(_) => Subject::Values,
             _ => Subject::Other,
         },
-        Role::Store => Subject::Other,
+        Service::Store | Service::Users => Subject::Other,
     }
 }
 
@@ -126,6 +131,14 @@ impl Transport for Life {
 
     fn members(&self) -> Vec<Member> {
         self.network.members.clone()
+    }
+
+    fn sign(&self, claim: Digest) -> Signature {
+        identity(self.server).sign_for_role(claim)
+    }
+
+    fn is_signed(&self, claim: Digest, by: ServerId, signature: &Signature) -> bool {
+        dunlin_network::Signature(*signature).is_for_role(by, claim)
     }
 
     fn call(&self, to: ServerId, request: Vec<u8>) -> BoxFuture<'_, Result<Vec<u8>>> {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin::roles::{self, Roles};
+use dunlin::roles::{self, Roles, Setting};
 use dunlin_common::access::ADMIN;
 use dunlin_common::api::{Publication, Run, State, Submission};
 use dunlin_common::shelf::MemoryShelf;
 use dunlin_common::transport::{Member, Role};
-use dunlin_common::{Array, RunId, ServerId, Value};
+use dunlin_common::{Array, RunId, Value};
 use dunlin_processor::Compute;
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::network::{Conditions, Disk, Life, Message, Network, Subject};
+use super::network::{Conditions, Disk, Life, Message, Network, Subject, identity};
 use crate::fixtures;
 
 pub const DESK: usize = 0;
@@ -59,7 +59,7 @@ pub fn for_seeds<T>(count: u64, scenario: impl AsyncFn(Rng) -> T) -> Vec<T> {
 impl World {
     pub fn new(mut rng: Rng, sites: usize) -> Self {
         let member = |server: usize| {
-            let (id, name) = (ServerId(dunlin_common::Digest::of(&server.to_le_bytes()).0), format!("site{server:03}"));
+            let (id, name) = (identity(server).id(), format!("site{server:03}"));
             let roles = if server == DESK { vec![Role::Coordinator] } else { vec![Role::Store, Role::Processor] };
             Member {
                 id,
@@ -68,6 +68,7 @@ impl World {
                 site_name: name.clone(),
                 name,
                 roles,
+                certificate: None,
                 stamp: 0,
                 alive: true,
             }
@@ -103,9 +104,15 @@ impl World {
         }
         let life = Life { network: self.network.clone(), server, number: self.network.lives[server].borrow().0 };
         let disk = |name: &str| Disk(life.clone(), self.disks.lock().entry((server, name.into())).or_default().clone());
-        let (roles, handler) =
-            roles::assemble(Arc::new(life.clone()), |name| Ok(Arc::new(disk(name))), || Ok(Compute::inline())).unwrap();
-        self.network.lives[server].send_modify(|life| life.1 = Some(handler));
+        let (roles, handler) = roles::assemble(Setting {
+            transport: Arc::new(life.clone()),
+            shelf: &|name| Ok(Arc::new(disk(name))),
+            compute: || Ok(Compute::inline()),
+            audit: Arc::new(Mutex::new(Vec::new())),
+            export_bytes_max: u64::MAX,
+        })
+        .unwrap();
+        self.network.lives[server].send_modify(|life| life.1 = Some(Arc::new(handler)));
         self.servers[server] = Some(roles);
     }
 
@@ -162,7 +169,13 @@ impl World {
     }
 
     pub async fn wait(&self, run: &Run) -> Run {
-        let run = self.roles(DESK).coordinator().unwrap().wait(ADMIN, run.run, RUN_PATIENCE).await.unwrap();
+        let run = self
+            .roles(DESK)
+            .coordinator()
+            .unwrap()
+            .wait(dunlin_coordinator::Whose::Anyone, run.run, RUN_PATIENCE)
+            .await
+            .unwrap();
         assert!(run.state.has_ended(), "the run hangs");
         run
     }

@@ -1,10 +1,14 @@
 //! The JSON objects of the HTTP API, which `--json` prints as they are.
 
+mod membership;
+mod sharing;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::membership::*;
+pub use self::sharing::*;
 use crate::outcome::Outline;
 use crate::program::{Literal, Type};
-use crate::transport::{Member, Role};
 use crate::{Error, RunId};
 
 /// A map that keeps the order it was written in.
@@ -20,6 +24,14 @@ pub struct Submission {
     /// As they are typed on the command line.
     #[serde(default)]
     pub arguments: Ordered<String>,
+}
+
+/// As it follows `dunlin run`.
+impl std::fmt::Display for Submission {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.workflow)?;
+        self.arguments.iter().try_for_each(|(name, text)| write!(f, " {name}={text}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +61,7 @@ impl std::fmt::Display for State {
 pub struct Run {
     pub run: RunId,
     pub state: State,
+    pub user: String,
     pub workflow: String,
     pub arguments: Ordered<String>,
     /// RFC 3339, by the coordinator's clock.
@@ -60,10 +73,11 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(id: RunId, submission: &Submission, submitted: String) -> Self {
+    pub fn new(id: RunId, user: &str, submission: &Submission, submitted: String) -> Self {
         Self {
             run: id,
             state: State::Queued,
+            user: user.into(),
             workflow: submission.workflow.clone(),
             arguments: submission.arguments.clone(),
             submitted,
@@ -172,63 +186,6 @@ pub struct StagePreview {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Peer {
-    pub name: String,
-    pub site: String,
-    pub url: String,
-    pub roles: Vec<Role>,
-    pub alive: bool,
-    pub key: String,
-}
-
-impl From<Member> for Peer {
-    fn from(member: Member) -> Self {
-        let Member { id, name, site_name, url, roles, alive, .. } = member;
-        Self { name, site: site_name, url, roles, alive, key: id.to_string() }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Dataset {
-    /// `SITE/NAME`
-    pub name: String,
-    pub uri: String,
-    pub pieces: usize,
-    pub sites: Vec<String>,
-    /// Why a run on it would be refused just now.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub problem: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Publication {
-    /// `NAME`, or `SITE/NAME` to add to another site's data set.
-    pub name: String,
-    /// `GLOB#VARIABLE`, on the server.
-    pub files: String,
-    #[serde(default)]
-    pub along: Vec<String>,
-    #[serde(default)]
-    pub as_set: bool,
-    #[serde(default)]
-    pub allow: Vec<String>,
-    #[serde(default)]
-    pub contributors: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FunctionEntry {
-    pub name: String,
-    pub namespace: String,
-    pub signature: String,
-    pub summary: String,
-    /// At the first of the sites.
-    pub uri: String,
-    pub sites: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workflow {
     pub name: String,
     pub summary: String,
@@ -242,33 +199,6 @@ pub struct Parameter {
     #[serde(rename = "type")]
     pub kind: Type,
     pub default: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
-    pub ticket: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Join {
-    pub ticket: String,
-    /// Go ahead even if that merges two groups.
-    #[serde(default)]
-    pub merge: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "state", rename_all = "snake_case")]
-pub enum Joined {
-    Joined {
-        peers: Vec<Peer>,
-    },
-    /// Nothing was changed, and the ticket is unused.
-    WouldMerge {
-        ours: Vec<String>,
-        theirs: Vec<String>,
-    },
 }
 
 /// The body of every response with an error status.

@@ -1,0 +1,80 @@
+//! Planning, starting, watching and stopping runs.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::Method;
+use dunlin_common::RunId;
+use dunlin_common::access::Rank;
+use dunlin_common::api::{Preview, Run, Submission};
+use dunlin_common::audit::Event;
+use dunlin_coordinator::Whose;
+use serde::Deserialize;
+
+use super::{Caller, Reply, Route, Shared, Who, change, route};
+
+/// The longest that one request waits for a run to end.
+const WAIT_SECONDS_MAX: u64 = 60;
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        route(Method::GET, "/api/workflows", Rank::Viewer, async || Json(dunlin_coordinator::workflows())),
+        route(Method::POST, "/api/plan", Rank::Researcher, plan),
+        route(Method::GET, "/api/runs", Rank::Viewer, runs),
+        route(Method::GET, "/api/runs/{id}", Rank::Viewer, status),
+        route(Method::PUT, "/api/runs/{id}", Rank::Researcher, submit),
+        route(Method::POST, "/api/runs/{id}/cancel", Rank::Researcher, cancel),
+    ]
+}
+
+fn whose(caller: &Caller) -> Whose<'_> {
+    if caller.rank >= Rank::Operator { Whose::Anyone } else { Whose::User(&caller.name) }
+}
+
+async fn plan(api: Shared, caller: Who, Json(submission): Json<Submission>) -> Reply<Json<Preview>> {
+    Ok(Json(api.roles.coordinator()?.preview(&caller.name, &submission).await?))
+}
+
+async fn runs(api: Shared, caller: Who) -> Reply<Json<Vec<Run>>> {
+    Ok(Json(api.roles.coordinator()?.runs(whose(&caller))))
+}
+
+#[derive(Deserialize)]
+struct Wait {
+    /// Seconds.
+    #[serde(default)]
+    wait: u64,
+}
+
+async fn submit(
+    api: Shared,
+    caller: Who,
+    id: Path<RunId>,
+    wait: Query<Wait>,
+    Json(submission): Json<Submission>,
+) -> Reply<Json<Run>> {
+    let (roles, command) = (&api.roles, submission.to_string());
+    let coordinator = roles.coordinator()?;
+    roles.audit.record(Event {
+        run: Some(*id),
+        ..Event::new(&*roles.transport, &roles.transport.me().user(&caller.name), "run", command, &Ok(()))
+    });
+    coordinator.submit(&caller.name, *id, submission).await?;
+    status(api, caller, id, wait).await
+}
+
+async fn status(
+    api: Shared,
+    caller: Who,
+    Path(id): Path<RunId>,
+    Query(Wait { wait }): Query<Wait>,
+) -> Reply<Json<Run>> {
+    Ok(Json(api.roles.coordinator()?.wait(whose(&caller), id, Duration::from_secs(wait.min(WAIT_SECONDS_MAX))).await?))
+}
+
+async fn cancel(api: Shared, caller: Who, Path(id): Path<RunId>) -> Reply<Json<Run>> {
+    let (coordinator, canceller) = (api.roles.coordinator()?.clone(), caller.0.clone());
+    change(&api, &caller, ("cancel", id.to_string()), async move { coordinator.cancel(whose(&canceller), id).await })
+        .await
+}
