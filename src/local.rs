@@ -101,6 +101,6 @@ impl Local {
     }
 
     pub fn functions(&self) -> Vec<FunctionEntry> {
-        self.runtime.block_on(self.roles.catalogue.functions())
+        self.runtime.block_on(self.roles.catalogue.functions(ADMIN))
     }
 }

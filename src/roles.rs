@@ -9,7 +9,7 @@ use dunlin_common::pieces::PieceSource;
 use dunlin_common::shelf::Shelf;
 use dunlin_common::transport::{Role, Router, Service, Transport};
 use dunlin_coordinator::{Catalogue, Coordinator};
-use dunlin_processor::{Compute, Host, Processor};
+use dunlin_processor::{Compute, Host, Offers, Processor};
 use dunlin_store::Store;
 pub use dunlin_web::Roles;
 
@@ -38,7 +38,7 @@ pub fn assemble(
         processor: None,
     };
     if me.plays(Role::Store) {
-        let store = roles.store.insert(Store::open(transport.clone(), shelf("published")?)?);
+        let store = roles.store.insert(Store::open(transport.clone(), shelf("published")?, audit.clone())?);
         router.0.push((Service::Store, store.clone()));
     }
     if me.plays(Role::Processor) {
@@ -48,6 +48,7 @@ pub fn assemble(
             store,
             shelf: shelf("outputs")?,
             compute: compute()?,
+            offers: Offers::open(shelf("offered")?)?,
             audit,
             export_bytes_max,
         };

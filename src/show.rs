@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
-use dunlin_common::api::{Content, Dataset, FunctionEntry, Ordered, Output, Preview, Run, State, Workflow};
+use dunlin_common::api::{Content, Ordered, Output, Preview, Run, State, Workflow};
 use dunlin_common::{Error, Result, text};
 use serde::Serialize;
 
@@ -44,25 +44,6 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
     rows.iter().map(line).collect()
 }
 
-pub fn datasets(datasets: &[Dataset]) -> String {
-    let row = |dataset: &Dataset| {
-        [dataset.name.clone(), dataset.pieces.to_string(), dataset.sites.join(","), dataset.uri.clone()]
-    };
-    table(["NAME", "PIECES", "SITES", "URI"], datasets.iter().map(row))
-}
-
-pub fn problems(datasets: &[Dataset]) {
-    warn(datasets.iter().filter_map(|dataset| {
-        Some(format!("{} cannot be run on as it stands: {}", dataset.name, dataset.problem.as_ref()?))
-    }));
-}
-
-pub fn functions(functions: &[FunctionEntry]) -> String {
-    let row =
-        |function: &FunctionEntry| [function.signature.clone(), function.sites.join(","), function.summary.clone()];
-    table(["FUNCTION", "SITES", "SUMMARY"], functions.iter().map(row))
-}
-
 pub fn workflows(workflows: &[Workflow]) -> String {
     let row = |workflow: &Workflow| {
         let parameters = workflow.parameters.iter().map(|parameter| {
@@ -80,10 +61,11 @@ pub fn runs(runs: &[Run]) -> String {
             run.state.to_string(),
             run.submitted.clone(),
             format!("{:.2}", run.stats.seconds),
+            run.user.clone(),
             run.workflow.clone(),
         ]
     };
-    table(["RUN", "STATE", "SUBMITTED", "SECONDS", "WORKFLOW"], runs.iter().map(row))
+    table(["RUN", "STATE", "SUBMITTED", "SECONDS", "USER", "WORKFLOW"], runs.iter().map(row))
 }
 
 fn counts(counts: &Ordered<usize>, between: &str) -> String {
@@ -107,6 +89,10 @@ pub fn preview(preview: &Preview) -> String {
         let construct = format!("{}{}", stage.construct, if stage.repeats { ", each round" } else { "" });
         [stage.place.clone(), construct, counts(&stage.pieces, " "), stage.moves.clone()]
     });
+    for (site, export) in preview.exports.iter().filter(|(_, export)| export.bytes_at_least > 0) {
+        let (bytes, cap) = (text::bytes(export.bytes_at_least), text::bytes(export.bytes_max));
+        _ = writeln!(text, "at least {bytes} leaves {site}, whose cap for one run is {cap}");
+    }
     if preview.stages.is_empty() { text } else { text + "\n" + &table(["AT", "STAGE", "PIECES", "WHAT MOVES"], rows) }
 }
 

@@ -34,9 +34,8 @@ impl Event {
         object: impl Into<String>,
         outcome: &Result<T>,
     ) -> Self {
-        let site = crate::naming::site_label(&transport.members(), user.site);
         Self {
-            user: format!("{}@{site}", user.name),
+            user: user.label(&transport.members()),
             site_key: user.site.to_string(),
             action: action.into(),
             object: object.into(),

@@ -62,7 +62,7 @@ impl Cut {
     pub fn of(source: &Source, processors: &[ServerId]) -> Self {
         let (mut windows, mut holders) = (Vec::new(), Vec::new());
         for range in &source.ranges {
-            let server = source.parts[range.part].server;
+            let server = source.parts[range.part].processor;
             let holder = processors.iter().position(|id| *id == server).expect("a plan lists every holder");
             holders.extend(std::iter::repeat_n(holder, range.pieces.len()));
             windows.extend((0..range.pieces.len()).flat_map(|nth| range.window_of(nth)));

@@ -73,10 +73,6 @@ impl Error {
         &self.0.message
     }
 
-    pub fn site(&self) -> Option<&str> {
-        self.0.site.as_deref()
-    }
-
     /// Says what to do next. Like the other setters, it keeps what was set nearer the cause.
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
         self.0.remedy.get_or_insert_with(|| remedy.into());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::grant::Grant;
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::recipe::Fetch;
@@ -21,12 +22,31 @@ pub enum StoreRequest {
     Catalogue { user: String },
     /// Puts the sender on the list of contributors to a data set that this server owns: `()`.
     Contribute { user: String, name: String },
+    /// Takes the sender off that list: `()`.
+    Withdraw { user: String, name: String },
     /// This server's part, unless it is still the `known` one: `Option<(Digest, Listing)>`.
     /// The digest changes whenever any of the part's files was indexed differently.
     Listing { user: String, dataset: DatasetId, known: Option<Digest> },
     /// Hashes of these pieces' files, to tell replicas from rivals: `Vec<Digest>`.
     Hashes { user: String, dataset: DatasetId, digest: Digest, pieces: Vec<usize> },
+    /// From a processor of the store's own site, which computes on its pieces for it.
+    Read { grant: Box<Grant>, dataset: DatasetId, digest: Digest, wanted: Reading },
 }
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Reading {
+    /// The name of each piece's file: `Vec<String>`.
+    Files,
+    /// A piece's shape, and the region of each of its blocks: `(Vec<usize>, Vec<Vec<Range<usize>>>)`.
+    Layout(usize),
+    /// `Block`
+    Block { piece: usize, block: usize },
+    /// `Set`
+    Set(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Block(#[serde(with = "crate::codec::floats")] pub Vec<f64>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owned {
@@ -41,10 +61,11 @@ impl Request for StoreRequest {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ProcessorRequest {
-    /// The text of its `services.xml`: `String`.
-    Services,
+    /// Its `services.xml` as this user of the sender's site may see it, unless that is still the
+    /// `known` text: `Option<String>`.
+    Services { user: String, known: Option<Digest> },
     /// From the coordinator, once a run: `()`.
-    Dispatch(Arc<Plan>),
+    Dispatch(Arc<Plan>, Box<Grant>),
     /// From another processor of the run: `Answer`.
     Fetch(Box<Fetch>),
     /// To the lead, from whoever is watching: `Progress`.

@@ -2,7 +2,7 @@
 //! told apart as `NAME~KEY`, with the start of its key.
 
 use crate::transport::Member;
-use crate::{Error, Result, ServerId, text};
+use crate::{DatasetId, Error, Result, ServerId, text};
 
 /// Too many for anyone to make a key that starts as another's does.
 const KEY_DIGITS: usize = 16;
@@ -35,6 +35,19 @@ pub fn site_label(members: &[Member], site: ServerId) -> String {
 
 pub fn server_label(members: &[Member], server: ServerId) -> String {
     label(servers(members), server)
+}
+
+/// `oxford/tas`
+pub fn dataset_label(members: &[Member], dataset: &DatasetId) -> String {
+    let site = members.iter().find(|member| member.id == dataset.owner).map_or(dataset.owner, |owner| owner.site);
+    format!("{}/{}", site_label(members, site), dataset.name)
+}
+
+/// The labels of these servers' sites, each once, in order.
+pub fn site_labels(members: &[Member], servers: &[ServerId]) -> Vec<String> {
+    let sites =
+        members.iter().filter(|member| servers.contains(&member.id)).map(|member| site_label(members, member.site));
+    sites.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
 /// Whether `text` is the name, the name with its key, or the whole key.

@@ -50,6 +50,9 @@ pub struct Piece {
 pub trait PieceSource: Send + Sync {
     /// The part that was listed under `digest`, if it is still published and `user` may read it.
     fn part(&self, dataset: &DatasetId, digest: Digest, user: &User) -> Result<Arc<dyn Part>>;
+
+    /// Whether the part, in whatever version, is still published and open to `user`.
+    fn check_access(&self, dataset: &DatasetId, user: &User) -> Result<()>;
 }
 
 /// Pieces are numbered as in the listing. Errors name the file.

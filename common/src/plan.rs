@@ -18,8 +18,6 @@ pub const LEAD: Holder = 0;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub run: RunId,
-    /// A user of the coordinator's site.
-    pub user: String,
     /// When and how the run was asked for, as a line for the files that its outputs are written to.
     pub history: String,
     pub processors: Vec<ServerId>,
@@ -60,6 +58,8 @@ pub struct Source {
 pub struct PartRef {
     pub server: ServerId,
     pub digest: Digest,
+    /// That server, or if it is only a store, one of its site's. Several may each take a share.
+    pub processor: ServerId,
 }
 
 /// How a file's dimensions lie against the grid's.
@@ -114,7 +114,7 @@ impl Source {
         self.grid.check().is_ok()
             && (1..=PIECES_MAX).contains(&self.pieces())
             && self.along.iter().all(|&axis| axis < rank)
-            && self.parts.iter().all(|part| processors.contains(&part.server))
+            && self.parts.iter().all(|part| processors.contains(&part.processor))
             && self
                 .orientations
                 .iter()

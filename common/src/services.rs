@@ -1,5 +1,6 @@
 //! A processor's service description: the functions it offers, as `services.xml`.
 
+use quick_xml::events::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::program::Type;
@@ -8,11 +9,21 @@ use crate::{Error, Result};
 /// The namespace of the built-in functions, which workflows call by their bare names.
 pub const CORE: &str = "core";
 
+/// The XML Schema of `services.xml`.
+pub const SCHEMA: &str = include_str!("../services.xsd");
+
+/// Room for some ten thousand functions.
+pub const XML_BYTES_MAX: usize = 4 << 20;
+const XML_DEPTH_MAX: usize = 16;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename = "services")]
 pub struct Services {
     #[serde(rename = "@url")]
     pub url: String,
+    /// The most that one run may take out of the site.
+    #[serde(rename = "@export-bytes-max")]
+    pub export_bytes_max: u64,
     #[serde(rename = "function", default)]
     pub functions: Vec<Function>,
 }
@@ -27,6 +38,9 @@ pub struct Function {
     /// It is associative and its two arguments may be swapped, so pieces may meet in any order.
     #[serde(rename = "@commutative", default)]
     pub commutative: bool,
+    /// Its result has a value for every cell of its arguments, so it makes no data smaller.
+    #[serde(rename = "@cellwise", default)]
+    pub cellwise: bool,
     pub summary: String,
     /// What it reads, in the order of a call, then what it writes. A call's value is the one
     /// written argument, or a record of them if there are several.
@@ -90,6 +104,22 @@ impl Services {
     }
 
     pub fn from_xml(xml: &str) -> Result<Self> {
+        if xml.len() > XML_BYTES_MAX {
+            return Err(Error::invalid(format!("its services.xml is over the limit of {XML_BYTES_MAX} bytes")));
+        }
+        // Checked first, so that no part of the reader's work depends on how deep a document goes.
+        let (mut reader, mut depth) = (quick_xml::Reader::from_str(xml), 0usize);
+        while let Ok(event) = reader.read_event() {
+            match event {
+                Event::Start(_) if depth == XML_DEPTH_MAX => {
+                    return Err(Error::invalid(format!("its services.xml is nested more than {XML_DEPTH_MAX} deep")));
+                }
+                Event::Start(_) => depth += 1,
+                Event::End(_) => depth = depth.saturating_sub(1),
+                Event::Eof => break,
+                _ => {}
+            }
+        }
         quick_xml::de::from_str(xml)
             .map_err(|error| Error::invalid(format!("its services.xml cannot be read: {error}")))
     }
@@ -101,4 +131,25 @@ fn to_xml(element: &impl Serialize) -> String {
     serializer.indent(' ', 2);
     element.serialize(serializer).expect("descriptions hold only named elements and attributes");
     xml + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_and_outlandish_documents_are_refused() {
+        let wrap = |inner: &str| format!(r#"<services url="u" export-bytes-max="1">{inner}</services>"#);
+        let function = r#"<function name="f" namespace="n"><summary>a &lt; b</summary></function>"#;
+        assert_eq!(Services::from_xml(&wrap(function)).unwrap().functions[0].summary, "a < b");
+        let whole = wrap(function);
+        assert!((0..whole.len()).all(|len| Services::from_xml(&whole[..len]).is_err()));
+
+        let nested = |tag: &str| wrap(&(format!("<{tag}>").repeat(150_000) + &format!("</{tag}>").repeat(150_000)));
+        let entities: String = (1..30).map(|n| format!(r#"<!ENTITY e{n} "&e{0};&e{0};">"#, n - 1)).collect();
+        let bomb = format!(r#"<!DOCTYPE s [<!ENTITY e0 "x">{entities}]>{}"#, wrap(&function.replace("&lt;", "&e29;")));
+        for xml in [nested("function"), nested("x"), bomb, wrap(&function.repeat(XML_BYTES_MAX / function.len() + 1))] {
+            assert!(Services::from_xml(&xml).is_err());
+        }
+    }
 }

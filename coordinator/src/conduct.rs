@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_common::api::{Output, State, Submission};
+use dunlin_common::grant::Terms;
 use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::message::{LONG_PATIENCE, ProcessorRequest};
 use dunlin_common::outcome::{Outcome, Progress, Tally};
@@ -53,7 +54,7 @@ impl Coordinator {
             let record = entry.borrow();
             (record.run.user.clone(), record.run.run)
         });
-        let planned = planner::plan(&self.catalogue, self.transport.me().id, &user, id, submission).await?;
+        let planned = planner::plan(&self.catalogue, &user, id, submission).await?;
         preview::preview(&planned)?;
         let mut saved = Err(Error::cancelled());
         entry.send_modify(|record| {
@@ -74,7 +75,8 @@ impl Coordinator {
         });
         saved?;
         tracing::info!(run = %id, workflow = submission.workflow, pieces = planned.pieces(), "dispatching");
-        let request = ProcessorRequest::Dispatch(planned.plan.clone());
+        let grant = Terms::new(&*self.transport, &user, &planned.plan).sign(&*self.transport);
+        let request = ProcessorRequest::Dispatch(planned.plan.clone(), Box::new(grant));
         try_join_all(
             planned
                 .plan

@@ -5,6 +5,7 @@ mod catalogue;
 mod commute;
 mod conduct;
 mod fit;
+mod placement;
 mod planner;
 mod preview;
 mod records;
@@ -91,7 +92,7 @@ impl Coordinator {
     }
 
     pub async fn preview(&self, user: &str, submission: &Submission) -> Result<Preview> {
-        preview::preview(&planner::plan(&self.catalogue, self.transport.me().id, user, RunId::nil(), submission).await?)
+        preview::preview(&planner::plan(&self.catalogue, user, RunId::nil(), submission).await?)
     }
 
     fn entry(&self, whose: Whose<'_>, id: RunId) -> Result<Entry> {
@@ -150,4 +151,12 @@ fn report(entry: &Entry) -> api::Run {
 
 fn age_seconds(run: &api::Run) -> f64 {
     run.submitted.parse().map_or(0.0, |submitted| Timestamp::now().duration_since(submitted).as_secs_f64().max(0.0))
+}
+
+/// The item's position in a short list, to which it is added if it is new.
+fn number_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
 }

@@ -1,6 +1,5 @@
 //! Fits a workflow to the data as it is cut today.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,19 +9,27 @@ use dunlin_common::packed::Packed;
 use dunlin_common::plan::{Argument, Plan};
 use dunlin_common::program::Type;
 use dunlin_common::services::{Function, Services};
-use dunlin_common::transport::{Member, Role};
-use dunlin_common::{Error, Result, RunId, ServerId, Value, text};
+use dunlin_common::transport::Member;
+use dunlin_common::{Error, Result, RunId, ServerId, Value, naming, text};
 use dunlin_language::{Param, Source};
 use futures::future::try_join_all;
 
 use crate::catalogue::Catalogue;
 use crate::commute::commutative_bodies;
 use crate::fit::Fitted;
+use crate::placement;
 
 pub struct Planned {
     pub plan: Arc<Plan>,
     /// As `plan.processors`.
     pub processors: Vec<Member>,
+    /// As `processors`: the most that each lets one run take out of its site.
+    pub export_bytes_max: Vec<u64>,
+    /// As the program's functions.
+    pub cellwise: Vec<bool>,
+    pub user_site: ServerId,
+    /// As `processors`: the shortest name that means each one's site alone.
+    pub site_labels: Vec<String>,
     pub file_bytes: u64,
     pub warnings: Vec<String>,
 }
@@ -33,7 +40,7 @@ impl Planned {
     }
 
     pub fn sites(&self) -> Vec<String> {
-        let mut sites: Vec<String> = self.processors.iter().map(|processor| processor.site_name.clone()).collect();
+        let mut sites = self.site_labels.clone();
         sites.sort_unstable();
         sites.dedup();
         sites
@@ -68,23 +75,16 @@ struct Bindings {
     warnings: Vec<String>,
 }
 
-pub async fn plan(
-    catalogue: &Catalogue,
-    me: ServerId,
-    user: &str,
-    run: RunId,
-    submission: &Submission,
-) -> Result<Planned> {
+pub async fn plan(catalogue: &Catalogue, user: &str, run: RunId, submission: &Submission) -> Result<Planned> {
     let source = workflow_source(submission)?;
     let params = dunlin_language::signature(&source).map(|signature| signature.params).unwrap_or_default();
     let bindings = bind(catalogue, user, &params, submission).await;
+    let (me, members) = (catalogue.transport.me(), catalogue.transport.members());
     // Mistakes in the workflow are shown first, whatever is wrong with its data.
-    let processors = match bindings.as_ref().map(|bindings| holders(catalogue, &bindings.sources)) {
-        Ok(Ok(holders)) if !holders.is_empty() => holders,
-        Ok(Err(error)) => return Err(error),
-        _ => vec![any_processor(catalogue, me).map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?],
-    };
-    let documents = try_join_all(processors.iter().map(|processor| catalogue.services(processor))).await;
+    let fitted = bindings.as_ref().map_or(&[][..], |bindings| &bindings.sources);
+    let placed = placement::place(fitted.iter().map(|fitted| &fitted.source), &me, &members);
+    let (sources, processors) = placed.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
+    let documents = try_join_all(processors.iter().map(|processor| catalogue.services(processor, user))).await;
     let documents = documents.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
     let offered: BTreeMap<String, &Function> = documents
         .iter()
@@ -93,13 +93,12 @@ pub async fn plan(
         .collect();
     let given: Vec<&str> = submission.arguments.keys().map(String::as_str).collect();
     let program = dunlin_language::compile(&source, &given, &offered.values().copied().cloned().collect::<Vec<_>>())?;
-    let Bindings { mut arguments, sources, warnings } = bindings?;
+    let Bindings { mut arguments, sources: fitted, warnings } = bindings?;
 
     let used: Vec<&Function> = program.functions.iter().map(|name| offered[name]).collect();
     processors.iter().zip(&documents).try_for_each(|(processor, services)| check_offers(processor, services, &used))?;
     let plan = Plan {
         run,
-        user: user.into(),
         // In the form that CF asks for: the time, then the command.
         history: format!("{:.0}: dunlin run {submission} (run {run})", jiff::Timestamp::now()),
         processors: processors.iter().map(|processor| processor.id).collect(),
@@ -108,13 +107,17 @@ pub async fn plan(
             &used.iter().map(|function| function.commutative).collect::<Vec<_>>(),
         ),
         arguments: program.inputs.iter().filter_map(|(name, _)| arguments.remove(name)).collect(),
-        sources: sources.iter().map(|fitted| fitted.source.clone()).collect(),
+        sources,
         program,
     };
     Ok(Planned {
         plan: Arc::new(plan),
+        export_bytes_max: documents.iter().map(|services| services.export_bytes_max).collect(),
+        cellwise: used.iter().map(|function| function.cellwise).collect(),
+        user_site: me.site,
+        site_labels: processors.iter().map(|processor| naming::site_label(&members, processor.site)).collect(),
         processors,
-        file_bytes: sources.iter().map(|fitted| fitted.file_bytes).sum(),
+        file_bytes: fitted.iter().map(|fitted| fitted.file_bytes).sum(),
         warnings,
     })
 }
@@ -155,42 +158,13 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
     Ok(bindings)
 }
 
-/// Whoever has the most pieces comes first and leads, so that the fewest values move.
-fn holders(catalogue: &Catalogue, sources: &[Arc<Fitted>]) -> Result<Vec<Member>> {
-    let mut shares: BTreeMap<ServerId, usize> = BTreeMap::new();
-    for Fitted { source, .. } in sources.iter().map(|fitted| &**fitted) {
-        source
-            .ranges
-            .iter()
-            .for_each(|range| *shares.entry(source.parts[range.part].server).or_default() += range.pieces.len());
-    }
-    let mut holders: Vec<Member> = shares.keys().map(|&id| catalogue.member(id)).collect::<Result<_>>()?;
-    if let Some(idle) = holders.iter().find(|holder| !holder.plays(Role::Processor)) {
-        return Err(Error::invalid(
-            "it holds pieces of the data, but is not a processor, so nothing can compute on them",
-        )
-        .at_site(&idle.site_name)
-        .remedy("add `processor` to the roles in its config.toml, and restart it"));
-    }
-    holders.sort_by_key(|holder| (Reverse(shares[&holder.id]), holder.name.clone()));
-    Ok(holders)
-}
-
-fn any_processor(catalogue: &Catalogue, me: ServerId) -> Result<Member> {
-    let best =
-        catalogue.playing(Role::Processor).into_iter().min_by_key(|processor| (processor.id != me, !processor.alive));
-    best.ok_or_else(|| {
-        Error::not_found("this federation has no processor").remedy("join a server that has the processor role")
-    })
-}
-
 /// Any step may fall to any of the run's processors, so all must mean the same by a function.
 fn check_offers(processor: &Member, services: &Services, used: &[&Function]) -> Result<()> {
     let is_same = |a: &Function, b: &Function| {
         (&a.name, &a.namespace, a.commutative, &a.arguments) == (&b.name, &b.namespace, b.commutative, &b.arguments)
     };
     match used.iter().find(|wanted| !services.functions.iter().any(|function| is_same(function, wanted))) {
-        Some(lacking) => Err(Error::not_found(format!("its processor does not offer `{}`", lacking.signature()))
+        Some(lacking) => Err(Error::not_found(format!("its processor does not offer you `{}`", lacking.signature()))
             .at_site(&processor.site_name)
             .remedy("`dunlin functions` says where each function is offered")),
         None => Ok(()),

@@ -24,7 +24,7 @@ pub fn kernels() -> Vec<Kernel> {
     let choice = [("condition", Type::Array, false), ARRAYS[0], ARRAYS[1]];
     let seeded = [("like", Type::Array, false), ("seed", Type::Int, true)];
     let factors = [X, ("y", Type::Array, false), DIM];
-    vec![
+    let cellwise = [
         function("add", &ARRAYS, arithmetic::add, "a + b").commutative(),
         function("subtract", &ARRAYS, arithmetic::subtract, "a - b"),
         function("multiply", &ARRAYS, arithmetic::multiply, "a * b").commutative(),
@@ -52,6 +52,8 @@ pub fn kernels() -> Vec<Kernel> {
         function("not", &[X], logic::not, "True where x is false, and missing where it is missing"),
         function("missing", &[X], logic::missing, "True where x is missing"),
         function("where", &choice, logic::choose, "a where the condition is true, and b where it is false"),
+    ];
+    let others = [
         reduction("sum", &[X, DIM], Reduction::Sum, "The sum over dim, or 0 where there are no values"),
         reduction("count", &[X, DIM], Reduction::Count, "How many values along dim are not missing"),
         reduction("mean", &[X, DIM], Reduction::Mean, "The mean over dim"),
@@ -79,7 +81,8 @@ pub fn kernels() -> Vec<Kernel> {
             "A set's members in order: an array of numbers or a list of texts",
         )
         .giving(Type::Any),
-    ]
+    ];
+    cellwise.into_iter().map(Kernel::cellwise).chain(others).collect()
 }
 
 fn function(name: &str, reads: &[Read], run: Run, summary: &str) -> Kernel {
@@ -98,6 +101,7 @@ impl Kernel {
             name: name.into(),
             namespace: CORE.into(),
             commutative: false,
+            cellwise: false,
             summary: summary.into(),
             arguments: reads.iter().map(read).collect(),
         };
@@ -112,6 +116,11 @@ impl Kernel {
         let write = |&name: &&str| Argument { name: name.into(), access: Access::Write, kind, optional: false };
         self.description.arguments.retain(|argument| argument.access == Access::Read);
         self.description.arguments.extend(names.iter().map(write));
+        self
+    }
+
+    fn cellwise(mut self) -> Self {
+        self.description.cellwise = true;
         self
     }
 

@@ -1,4 +1,4 @@
-<services url="http://127.0.0.1:1">
+<services url="http://127.0.0.1:1" export-bytes-max="0">
   <function name="post" namespace="ops">
     <summary>Draws a chart</summary>
     <argument name="cycle" access="read" type="text"/>

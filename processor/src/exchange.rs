@@ -10,7 +10,7 @@ use dunlin_common::outcome::Tally;
 use dunlin_common::packed::Packed;
 use dunlin_common::plan::Holder;
 use dunlin_common::recipe::{Answer, Content, Fetch, Selection, Stage, StageUri};
-use dunlin_common::{Result, Value};
+use dunlin_common::{Result, ServerId, Value};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
 
@@ -27,15 +27,15 @@ impl Job {
         let (run, transport) = (&self.run, &self.run.host.transport);
         let server = run.plan.processors[holder];
         let uri = StageUri { run: run.plan.run, stage: recipe.stage.clone(), selection };
-        let peer = transport.member(server);
-        tracing::debug!("fetching {}{uri}", peer.as_ref().map_or("", |peer| &peer.url));
+        tracing::debug!("fetching {}{uri}", transport.member(server).map(|peer| peer.url).unwrap_or_default());
         let fetch = Fetch { uri, recipe: recipe.pack(run)?, round: self.round.clone() };
         let sent_bytes = fetch.value_bytes();
+        run.export(sent_bytes, &[run.sites[holder]])?;
         let answer: Answer =
             transport.insist(server, &ProcessorRequest::Fetch(Box::new(fetch)), FETCH_PATIENCE).await?;
         run.count(answer.tally);
         let content = answer.content?;
-        if peer.is_none_or(|peer| peer.site != transport.me().site) {
+        if run.sites[holder] != run.sites[run.me] {
             let bytes_between_sites = sent_bytes + content.values.iter().map(Packed::value_bytes).sum::<u64>();
             run.count(Tally { steps: 0, bytes_between_sites });
         }
@@ -71,7 +71,8 @@ impl Job {
     }
 }
 
-pub async fn answer(run: &Arc<Run>, fetch: Fetch) -> Result<Content> {
+pub async fn answer(run: &Arc<Run>, to_site: ServerId, fetch: Fetch) -> Result<Content> {
+    run.check_rights()?;
     let (job, recipe) = (Job { run: run.clone(), round: fetch.round }, Recipe::unpack(run, fetch.recipe)?);
     let exists = |piece: usize| piece < recipe.cut.pieces();
     let is_own = |piece: usize| exists(piece) && recipe.cut.holder(piece) == run.me;
@@ -98,7 +99,8 @@ pub async fn answer(run: &Arc<Run>, fetch: Fetch) -> Result<Content> {
             return Err(malformed());
         }
     };
-    let values = values.iter().map(|value| Packed::new(value, &run.known)).collect::<Result<_>>()?;
+    let values: Vec<Packed> = values.iter().map(|value| Packed::new(value, &run.known)).collect::<Result<_>>()?;
+    run.export(values.iter().map(Packed::value_bytes).sum(), &[to_site])?;
     Ok(Content { values, ..Content::default() })
 }
 

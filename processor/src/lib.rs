@@ -11,7 +11,9 @@ mod fold;
 mod interpret;
 mod join;
 mod lead;
+mod offers;
 mod outputs;
+mod parts;
 mod pieces;
 mod recipe;
 mod run;
@@ -22,7 +24,9 @@ mod tree;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_common::audit::Audit;
+use dunlin_common::access::User;
+use dunlin_common::audit::{Audit, Event};
+use dunlin_common::grant::Grant;
 use dunlin_common::message::{CoordinatorRequest, LONG_PATIENCE, ProcessorRequest};
 use dunlin_common::outcome::{Outcome, Progress};
 use dunlin_common::pieces::PieceSource;
@@ -30,20 +34,24 @@ use dunlin_common::plan::{LEAD, Plan};
 use dunlin_common::recipe::{Answer, Fetch};
 use dunlin_common::services::Services;
 use dunlin_common::shelf::Shelf;
-use dunlin_common::transport::{self, Handler, Member, Role, Transport};
-use dunlin_common::{Error, Result, RunId};
+use dunlin_common::transport::{self, Handler, Member, Transport};
+use dunlin_common::{Digest, Error, Result, RunId, naming};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 pub use crate::compute::Compute;
+pub use crate::offers::{Offer, Offers};
 use crate::run::Run;
 use crate::runs::Runs;
 
 /// How often a processor asks the lead whether a run is still on, and how many silences end it.
 const LEASE_INTERVAL: Duration = Duration::from_secs(5);
 const LEASE_MISSES_MAX: u32 = 3;
+
+/// How soon a lead notices that its run has lost the right to go on.
+const RIGHTS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Processor {
     host: Arc<Host>,
@@ -58,9 +66,16 @@ pub struct Host {
     /// Where outputs are kept.
     pub shelf: Arc<dyn Shelf>,
     pub compute: Compute,
+    pub offers: Offers,
     pub audit: Arc<dyn Audit>,
     /// The most that one run may take out of the site.
     pub export_bytes_max: u64,
+}
+
+impl Host {
+    fn note<T>(&self, user: &User, action: &str, object: String, run: RunId, outcome: &Result<T>) {
+        self.audit.record(Event { run: Some(run), ..Event::new(&*self.transport, user, action, object, outcome) });
+    }
 }
 
 impl Processor {
@@ -68,8 +83,14 @@ impl Processor {
         Arc::new(Self { host: Arc::new(host), runs: Runs::default() })
     }
 
-    pub fn services(&self) -> Services {
-        Services { url: self.host.transport.me().url, functions: dunlin_kernels::describe() }
+    /// What this user may call.
+    pub fn services(&self, user: &User) -> Services {
+        let Member { url, site, .. } = self.host.transport.me();
+        Services { url, export_bytes_max: self.host.export_bytes_max, functions: self.host.offers.visible(user, site) }
+    }
+
+    pub fn offers(&self) -> &Offers {
+        &self.host.offers
     }
 
     /// How many runs it holds state for.
@@ -77,11 +98,22 @@ impl Processor {
         self.runs.active()
     }
 
-    fn dispatch(self: &Arc<Self>, from: &Member, plan: Arc<Plan>) -> Result<()> {
-        if !from.plays(Role::Coordinator) {
-            return Err(Error::forbidden("only a coordinator may dispatch a run"));
+    async fn admit(&self, from: &Member, plan: Arc<Plan>, grant: &Grant) -> Result<Run> {
+        if grant.verify(&*self.host.transport)?.issuer != from.id || !grant.covers(&plan) {
+            return Err(Error::forbidden("the grant is for another plan, or from another coordinator"));
         }
-        let run = Arc::new(Run::new(self.host.clone(), from, plan)?);
+        Run::new(self.host.clone(), grant, plan).await
+    }
+
+    async fn dispatch(self: &Arc<Self>, from: &Member, plan: Arc<Plan>, grant: &Grant) -> Result<()> {
+        let (run, members) = (self.admit(from, plan.clone(), grant).await, self.host.transport.members());
+        let data: Vec<String> =
+            plan.sources.iter().map(|source| naming::dataset_label(&members, &source.dataset)).collect();
+        let object =
+            format!("{} on [{}] with [{}]", plan.program.name, data.join(", "), plan.program.functions.join(", "));
+        // Of the sender's site, whatever a bad grant may say.
+        self.host.note(&from.user(&grant.terms.user.name), "compute", object, plan.run, &run);
+        let run = Arc::new(run?);
         if self.runs.begin(&run) {
             let span = tracing::info_span!("run", id = %run.plan.run);
             let duty = if run.me == LEAD { self.clone().lead(run).boxed() } else { self.clone().follow(run).boxed() };
@@ -93,7 +125,17 @@ impl Processor {
     async fn lead(self: Arc<Self>, run: Arc<Run>) {
         let (id, began) = (run.plan.run, Instant::now());
         tracing::info!(workflow = run.plan.program.name, "leading");
-        let outputs = run.unless_ended(lead::perform(&run)).await;
+        let revocation = async {
+            loop {
+                sleep(RIGHTS_INTERVAL).await;
+                run.check_rights().map_err(|error| error.at_site(run.site_name()))?;
+            }
+        };
+        let outputs = tokio::select! {
+            biased;
+            outputs = run.unless_ended(lead::perform(&run)) => outputs,
+            revoked = revocation => revoked,
+        };
         let outcome = Outcome { outputs, seconds: began.elapsed().as_secs_f64(), tally: run.tally() };
         let complete = outcome.outputs.is_ok();
         match &outcome.outputs {
@@ -145,7 +187,7 @@ impl Processor {
         if !run.plan.processors.contains(&from.id) {
             return Err(Error::forbidden("only a run's own processors may fetch its values"));
         }
-        let content = run.unless_ended(exchange::answer(&run, fetch)).await;
+        let content = run.unless_ended(exchange::answer(&run, from.site, fetch)).await;
         Ok(Answer { content: content.map_err(|error| error.at_site(run.site_name())), tally: run.take_tally() })
     }
 
@@ -164,13 +206,21 @@ impl Handler for Processor {
     fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>> {
         Box::pin(async move {
             match transport::open(&request) {
-                Ok(ProcessorRequest::Services) => transport::reply(Ok(self.services().to_xml())),
-                Ok(ProcessorRequest::Dispatch(plan)) => transport::reply(self.dispatch(&from, plan)),
+                Ok(ProcessorRequest::Services { user, known }) => {
+                    let xml = self.services(&from.user(&user)).to_xml();
+                    transport::reply(Ok(Some(xml).filter(|xml| known != Some(Digest::of(xml.as_bytes())))))
+                }
+                Ok(ProcessorRequest::Dispatch(plan, grant)) => {
+                    transport::reply(self.dispatch(&from, plan, &grant).await)
+                }
                 Ok(ProcessorRequest::Fetch(fetch)) => transport::reply(self.fetch(&from, *fetch).await),
                 Ok(ProcessorRequest::Progress { run }) => transport::reply(self.runs.progress(run, from.id)),
                 Ok(ProcessorRequest::End { run, complete }) => transport::reply(self.end(&from, run, complete)),
                 Ok(ProcessorRequest::Output { user, run, name }) => {
-                    transport::reply(outputs::read(&self.host, &from, &user, run, &name).await)
+                    let user = from.user(&user);
+                    let output = outputs::read(&self.host, &user, run, &name).await;
+                    self.host.note(&user, "fetch", name, run, &output);
+                    transport::reply(output)
                 }
                 Ok(ProcessorRequest::Bundle { key }) => {
                     transport::reply(outputs::read_bundle(&self.host, &from, key).await)

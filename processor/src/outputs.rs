@@ -23,7 +23,6 @@ use crate::{Host, join};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    user: User,
     history: String,
     place: Place,
 }
@@ -46,8 +45,9 @@ struct Bundle {
     pieces: Vec<(usize, Packed)>,
 }
 
-fn key(run: RunId, of: &impl Serialize) -> String {
-    format!("{run}-{}", &Digest::of(&codec::encode(of)).to_string()[..16])
+/// With the user in the key, nobody else can read an output, or replace it by reusing the run's id.
+fn key(run: RunId, user: &User, of: &impl Serialize) -> String {
+    format!("{run}-{}", &Digest::of(&codec::encode(&(user, of))).to_string()[..32])
 }
 
 /// Stores what the workflow returned.
@@ -63,7 +63,9 @@ async fn keep_one(job: &Job, name: String, value: &Value) -> Result<Vec<(String,
         Err(_) => value.clone(),
     };
     for (name, leaf) in value.leaves(&name) {
-        save(job, &name, Place::Here(Packed::new(leaf, &[])?)).await?;
+        let packed = Packed::new(leaf, &[])?;
+        job.run.export(packed.value_bytes(), &[job.run.user.site])?;
+        save(job, &name, Place::Here(packed)).await?;
     }
     Ok(Outline::of(&name, &value))
 }
@@ -101,8 +103,7 @@ async fn keep_at_sites(job: &Job, name: &str, recipe: &Arc<Recipe>) -> Result<Ve
 
 async fn save(job: &Job, name: &str, place: Place) -> Result<()> {
     let plan = &job.run.plan;
-    let (key, stored) =
-        (key(plan.run, &name), Stored { user: job.run.user.clone(), history: plan.history.clone(), place });
+    let (key, stored) = (key(plan.run, &job.run.user, &name), Stored { history: plan.history.clone(), place });
     job.compute(move |job| job.run.store(key, &stored)).await
 }
 
@@ -112,16 +113,19 @@ impl Job {
         let own: Vec<Portion> = recipe.cut.held_by(self.run.me).map(Portion::whole).collect();
         let store = |mut content: Content, batch: Range<usize>, values: Vec<Value>| {
             let numbers: Vec<usize> = own[batch].iter().map(|portion| portion.piece).collect();
-            let (key, cut) = (key(self.run.plan.run, &(&recipe.stage, &numbers)), recipe.cut.clone());
+            let (key, cut) = (key(self.run.plan.run, &self.run.user, &(&recipe.stage, &numbers)), recipe.cut.clone());
             let work = move |job: &Self| {
                 let pieces = numbers
                     .into_iter()
                     .zip(&values)
                     .map(|(number, value)| Ok((number, Packed::new(value, &cut.grid.coords)?)));
-                job.run.store(
-                    key.clone(),
-                    &Bundle { lead: job.run.plan.processors[LEAD], pieces: pieces.collect::<Result<_>>()? },
+                let pieces: Vec<(usize, Packed)> = pieces.collect::<Result<_>>()?;
+                // They leave when the user fetches them, by way of the lead.
+                job.run.export(
+                    pieces.iter().map(|(_, piece)| piece.value_bytes()).sum(),
+                    &[job.run.user.site, job.run.sites[LEAD]],
                 )?;
+                job.run.store(key.clone(), &Bundle { lead: job.run.plan.processors[LEAD], pieces })?;
                 content.bundles.push(key);
                 content.outlines.extend(values.iter().map(|value| Outline::of("", value)));
                 Ok(content)
@@ -133,15 +137,11 @@ impl Job {
 }
 
 /// An output, and a line on how it was made.
-pub async fn read(host: &Arc<Host>, from: &Member, user: &str, run: RunId, name: &str) -> Result<(Packed, String)> {
-    let stored: Option<Stored> = load(host, key(run, &name)).await?;
-    // This server's own admin could read the file anyway. To anyone else, it does not exist.
-    let stored = stored
-        .filter(|stored| stored.user == from.user(user) || from.id == host.transport.me().id)
-        .ok_or_else(|| {
-            Error::not_found(format!("there is no output `{name}` of run {run} for you here"))
-                .remedy("outputs go only to the user who ran the workflow; `dunlin status RUN` lists them")
-        })?;
+pub async fn read(host: &Arc<Host>, user: &User, run: RunId, name: &str) -> Result<(Packed, String)> {
+    let stored: Stored = load(host, key(run, user, &name)).await?.ok_or_else(|| {
+        Error::not_found(format!("there is no output `{name}` of run {run} for you here"))
+            .remedy("outputs go only to the user who ran the workflow; `dunlin status RUN` lists them")
+    })?;
     let (cut, bundles, field) = match stored.place {
         Place::Here(value) => return Ok((value, stored.history)),
         Place::AtSites { cut, bundles, field } => (cut, bundles, field),

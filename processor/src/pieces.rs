@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_common::access::User;
 use dunlin_common::cut::{Cut, Portion, mirrored};
-use dunlin_common::pieces::{Part, PieceReader, PieceSource};
+use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{Holder, Orientation, Source};
 use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
@@ -21,7 +20,8 @@ pub struct Pieces {
     /// Whether a loop keeps this processor's share in memory. The plan alone decides, since a
     /// streamed reduction may round differently from one in memory.
     pub fits_in_cache: bool,
-    part: Option<Arc<dyn Part>>,
+    /// As the source's, for those that fall to this processor.
+    parts: Vec<Option<Arc<dyn Part>>>,
     /// The number of the first piece in each of the source's ranges.
     firsts: Vec<usize>,
 }
@@ -31,16 +31,13 @@ impl Pieces {
         source: &Arc<Source>,
         processors: &[ServerId],
         me: Holder,
-        store: Option<&dyn PieceSource>,
-        user: &User,
+        parts: Vec<Option<Arc<dyn Part>>>,
     ) -> Result<Self> {
-        let own = source.parts.iter().position(|part| part.server == processors[me]);
-        let part = match (own, store) {
-            (Some(own), Some(store)) => Some(store.part(&source.dataset, source.parts[own].digest, user)?),
-            _ => None,
-        };
-        let available = part.as_ref().map_or(0, |part| part.pieces());
-        if source.ranges.iter().any(|range| Some(range.part) == own && range.pieces.end > available) {
+        if source
+            .ranges
+            .iter()
+            .any(|range| parts[range.part].as_ref().is_some_and(|part| range.pieces.end > part.pieces()))
+        {
             return Err(Error::invalid("the plan names pieces that this server does not have"));
         }
         let cut = Cut::of(source, processors);
@@ -54,7 +51,7 @@ impl Pieces {
             source: source.clone(),
             cut: Arc::new(cut),
             fits_in_cache: share_bytes <= CACHE_BYTES_MAX / 2,
-            part,
+            parts,
             firsts,
         })
     }
@@ -63,7 +60,9 @@ impl Pieces {
     fn locate(&self, piece: usize) -> Result<(&dyn Part, usize, &Orientation)> {
         let index = self.firsts.partition_point(|&first| first <= piece) - 1;
         let range = &self.source.ranges[index];
-        let part = self.part.as_deref().ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
+        let part = self.parts[range.part]
+            .as_deref()
+            .ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
         Ok((part, range.pieces.start + piece - self.firsts[index], &self.source.orientations[range.orientation]))
     }
 

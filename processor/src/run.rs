@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use dunlin_common::access::User;
+use dunlin_common::access::{User, over_export_cap};
+use dunlin_common::grant::Grant;
 use dunlin_common::outcome::Tally;
 use dunlin_common::plan::{Holder, Plan};
 use dunlin_common::program::Place;
@@ -14,11 +15,11 @@ use dunlin_common::{Coord, Error, Result, ServerId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::Host;
 use crate::cache::Cache;
 use crate::code::Code;
 use crate::pieces::Pieces;
 use crate::recipe::Recipe;
+use crate::{Host, parts};
 
 pub struct Run {
     pub host: Arc<Host>,
@@ -26,6 +27,11 @@ pub struct Run {
     pub coordinator: ServerId,
     pub user: User,
     pub me: Holder,
+    /// Each processor's.
+    pub sites: Vec<ServerId>,
+    /// This processor's equal share of its site's cap.
+    export_bytes_max: u64,
+    exported_bytes: AtomicU64,
     pub code: Code,
     pub sources: Vec<Pieces>,
     /// The coordinates that every processor has from the plan.
@@ -43,23 +49,30 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(host: Arc<Host>, coordinator: &Member, plan: Arc<Plan>) -> Result<Self> {
+    /// `grant` has been verified.
+    pub async fn new(host: Arc<Host>, grant: &Grant, plan: Arc<Plan>) -> Result<Self> {
         let own_id = host.transport.me().id;
         let me = plan.processors.iter().position(|id| *id == own_id).filter(|_| plan.is_well_formed());
         let me = me.ok_or_else(|| {
             Error::invalid("the plan is malformed").remedy("check that both sites run the same Dunlin")
         })?;
-        let user = coordinator.user(&plan.user);
-        let sources =
-            plan.sources.iter().map(|source| Pieces::new(source, &plan.processors, me, host.store.as_deref(), &user));
-        Ok(Self {
+        let sites: Vec<ServerId> =
+            plan.processors.iter().map(|&id| member(&host, id).map(|member| member.site)).collect::<Result<_>>()?;
+        let mut sources = Vec::new();
+        for source in &plan.sources {
+            sources.push(Pieces::new(source, &plan.processors, me, parts::open(&host, source, grant).await?)?);
+        }
+        let run = Self {
             code: Code::new(&plan.program)?,
-            sources: sources.collect::<Result<_>>()?,
+            sources,
+            export_bytes_max: host.export_bytes_max / sites.iter().filter(|site| **site == sites[me]).count() as u64,
+            exported_bytes: AtomicU64::new(0),
+            sites,
             known: plan.sources.iter().flat_map(|source| source.grid.coords.iter().cloned()).collect(),
-            coordinator: coordinator.id,
+            coordinator: grant.terms.issuer,
             host,
             plan,
-            user,
+            user: grant.terms.user.clone(),
             me,
             cache: Mutex::default(),
             held: Mutex::default(),
@@ -69,7 +82,39 @@ impl Run {
             bytes_between_sites: AtomicU64::new(0),
             ended: AtomicBool::new(false),
             on_end: Notify::new(),
+        };
+        run.check_rights().map(|()| run)
+    }
+
+    /// Whether this server's own rules, as they are now, still let the run go on.
+    pub fn check_rights(&self) -> Result<()> {
+        let (me, site) = (self.plan.processors[self.me], self.sites[self.me]);
+        self.parties().into_iter().try_for_each(|id| member(&self.host, id).map(drop))?;
+        self.plan
+            .program
+            .functions
+            .iter()
+            .try_for_each(|name| self.host.offers.check_callable(name, &self.user, site))?;
+        let mut own = self.plan.sources.iter().filter(|source| source.parts.iter().any(|part| part.server == me));
+        own.try_for_each(|source| {
+            self.host.store.as_ref().map_or(Ok(()), |store| store.check_access(&source.dataset, &self.user))
         })
+    }
+
+    /// Counts values that are about to go to these sites, unless that is over this one's cap.
+    pub fn export(&self, bytes: u64, to: &[ServerId]) -> Result<()> {
+        if to.iter().all(|site| *site == self.sites[self.me]) {
+            return Ok(());
+        }
+        let within = |so_far: u64| so_far.checked_add(bytes).filter(|total| *total <= self.export_bytes_max);
+        self.exported_bytes
+            .fetch_update(Relaxed, Relaxed, within)
+            .map(drop)
+            .map_err(|_| over_export_cap(self.host.export_bytes_max).at_site(self.site_name()))
+    }
+
+    pub fn exported_bytes(&self) -> u64 {
+        self.exported_bytes.load(Relaxed)
     }
 
     /// The servers that have a part in it.
@@ -129,6 +174,9 @@ impl Run {
     pub fn end(&self, complete: bool) {
         self.ended.store(true, Relaxed);
         self.on_end.notify_waiters();
+        if self.exported_bytes() > 0 {
+            self.host.note(&self.user, "export", format!("{} bytes", self.exported_bytes()), self.plan.run, &Ok(()));
+        }
         let stored = self.stored.lock().take().filter(|_| !complete);
         for key in stored.unwrap_or_default() {
             if let Err(error) = self.host.shelf.remove(&key) {
@@ -155,4 +203,11 @@ impl Run {
             result = work => result,
         }
     }
+}
+
+fn member(host: &Host, id: ServerId) -> Result<Member> {
+    host.transport.member(id).ok_or_else(|| {
+        Error::forbidden(format!("the run involves the server {id:?}, which this site has blocked or does not know"))
+            .remedy("compare what `dunlin peers` lists at each site")
+    })
 }

@@ -17,7 +17,7 @@ use crate::exchange::all;
 use crate::recipe::{Recipe, Tree, malformed};
 use crate::supply::by_holder;
 
-/// The most processors that one asks for partial results. Each of those asks its own share.
+/// The most processors that one asks for partial results, at its own site and again at others. Each of those asks its own share.
 const FAN_IN_MAX: usize = 8;
 
 /// One of a tree's pieces, and some of its members, in order.
@@ -55,8 +55,7 @@ impl Job {
                 .filter(|&member| team.contains(&tree.input.cut.holder(member)))
                 .collect()
         };
-        let me = [self.run.me];
-        let teams = [&me[..]].into_iter().chain(helpers.chunks(helpers.len().div_ceil(FAN_IN_MAX).max(1)));
+        let teams = self.teams(helpers);
         let contribution = |team: &[Holder]| {
             let shares = pieces.iter().enumerate().map(|(index, &piece)| (index, (piece, members_at(piece, team))));
             let (indexes, shares): (Vec<usize>, Vec<Members>) =
@@ -72,10 +71,31 @@ impl Job {
                 Ok(indexes.into_iter().zip(values))
             }
         };
-        let contributions: Vec<_> = teams.map(contribution).collect();
+        let contributions: Vec<_> = teams.iter().map(|team| contribution(team)).collect();
         let parts: Vec<(usize, Value)> = all(contributions).await?.into_iter().flatten().collect();
         let piles = self.pile_up(recipe, vec![Pile::default(); pieces.len()], parts).await?;
         self.settle(recipe, piles).await
+    }
+
+    /// This processor, then the teams whose first members it asks. Another site's processors stay
+    /// together, so that one partial result leaves that site.
+    fn teams(&self, helpers: &[Holder]) -> Vec<Vec<Holder>> {
+        let (sites, mut groups) = (&self.run.sites, Vec::<Vec<Holder>>::new());
+        let (own, foreign): (Vec<Holder>, Vec<Holder>) =
+            helpers.iter().partition(|&&helper| sites[helper] == sites[self.run.me]);
+        for helper in foreign {
+            match groups.iter_mut().find(|group| sites[group[0]] == sites[helper]) {
+                Some(group) => group.push(helper),
+                None => groups.push(vec![helper]),
+            }
+        }
+        let share = |count: usize| count.div_ceil(FAN_IN_MAX).max(1);
+        let own = own.chunks(share(own.len())).map(<[_]>::to_vec);
+        [vec![self.run.me]]
+            .into_iter()
+            .chain(own)
+            .chain(groups.chunks(share(groups.len())).map(<[_]>::concat))
+            .collect()
     }
 
     /// Has each holder combine its stretches of neighbouring members, and joins those in order.

@@ -1,33 +1,39 @@
-//! Publishing: the store indexes the files, the coordinator's rules check that they could fit
-//! together, and only then does anything change.
+//! Publishing data, changing who may use it, and taking it back.
 
 use std::sync::Arc;
 
-use dunlin_common::access::{Grantee, Rule};
-use dunlin_common::api::Publication;
+use dunlin_common::access::Rule;
+use dunlin_common::api::{AccessChange, Publication, Shared, Unpublication};
 use dunlin_common::ids::{self, DataId, DataUri};
-use dunlin_common::transport::{Member, Role};
-use dunlin_common::{DatasetId, Digest, Error, Result, text};
+use dunlin_common::transport::Role;
+use dunlin_common::{DatasetId, Digest, Error, Result, naming, text};
 use dunlin_coordinator::Part;
-use dunlin_store::Selection;
+use dunlin_store::{Selection, Store};
 
 use crate::{Roles, blocking};
 
-/// Returns the data set's URI.
+/// The store indexes the files, the coordinator's rules check that they could fit together, and
+/// only then does anything change. Returns the data set's URI.
 pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Result<String> {
     let Publication { name, files, along, as_set, allow, contributors } = publication;
-    let store = roles.store.as_ref().ok_or_else(|| roles.lacks(Role::Store))?;
+    let store = roles.store()?;
     let (me, members) = (roles.transport.me(), roles.transport.members());
-    let (allow, contributors) = (rule(&allow, &members)?, rule(&contributors, &members)?);
-    let own_name = name.strip_prefix(&format!("{}/", me.site_name)).or(Some(&*name).filter(|name| !name.contains('/')));
+    let (allow, contributors) = (Rule::parse(&allow, &members)?, Rule::parse(&contributors, &members)?);
+    let own_name = match name.split_once('/') {
+        Some((site, name)) => naming::means(site, &me.site_name, me.site).then_some(name),
+        None => Some(&*name),
+    };
     let dataset = match own_name {
-        Some(name) => ids::check_name("data set", name).map(|()| DatasetId { owner: me.id, name: name.into() })?,
+        Some(name) => {
+            ids::check_name("data set", name)?;
+            roles
+                .catalogue
+                .at_own_site(name, user)
+                .await?
+                .unwrap_or_else(|| DatasetId { owner: me.id, name: name.into() })
+        }
         None => roles.catalogue.identify(&name, user).await?,
     };
-    if dataset.owner != me.id && contributors != Rule::default() {
-        return Err(Error::invalid(format!("only its owner can say who contributes to {name}"))
-            .remedy("leave `--contributors` out"));
-    }
     along.iter().try_for_each(|dim| {
         if dim.trim().is_empty() { Err(Error::invalid("`--along` needs a dimension's name")) } else { Ok(()) }
     })?;
@@ -49,29 +55,88 @@ pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Res
     Ok(uri.to_string())
 }
 
-/// Binds `federation`, `SITE` and `USER@SITE` to the keys that those names have now.
-fn rule(grantees: &[String], members: &[Member]) -> Result<Rule> {
-    let grantee = |text: &String| {
-        if text == "federation" {
-            return Ok(Grantee::Federation);
+impl Roles {
+    fn store(&self) -> Result<&Arc<Store>> {
+        self.store.as_ref().ok_or_else(|| self.lacks(Role::Store))
+    }
+
+    /// This server's parts, and their rules.
+    pub fn shared(&self) -> Vec<(DatasetId, Shared)> {
+        let (me, members) = (self.transport.me(), self.transport.members());
+        let describe = |(dataset, allow, contributors): (DatasetId, Rule, Rule)| {
+            let (name, allow) = (naming::dataset_label(&members, &dataset), allow.words(&members));
+            let shared = Shared {
+                name,
+                allow,
+                contributors: (dataset.owner == me.id).then(|| contributors.words(&members)),
+                grace_seconds: None,
+            };
+            (dataset, shared)
+        };
+        self.store.iter().flat_map(|store| store.rules()).map(describe).collect()
+    }
+
+    /// The one of this server's parts that a name means. No other server need be up for that.
+    fn own_part(&self, name: &str) -> Result<(DatasetId, Shared)> {
+        let (mut named, others): (Vec<_>, Vec<_>) =
+            self.shared().into_iter().partition(|(dataset, shared)| dataset.name == name || shared.name == name);
+        let names =
+            |parts: &[(DatasetId, Shared)]| parts.iter().map(|(_, shared)| shared.name.clone()).collect::<Vec<_>>();
+        match named.len() {
+            0 => Err(Error::not_found(format!("this server has published no part of `{name}`"))
+                .remedy(text::choose_from(name, "data sets with a part here", &names(&others)))),
+            1 => Ok(named.remove(0)),
+            _ => Err(Error::invalid(format!("`{name}` could mean {}", names(&named).join(" or ")))
+                .remedy("give the full name")),
         }
-        let (user, site) = text.split_once('@').map_or((None, &**text), |(user, site)| (Some(user), site));
-        let named: Vec<&Member> =
-            members.iter().filter(|member| member.site_name == site || member.site.to_string() == site).collect();
-        match named[..] {
-            [member] => Ok(user.map_or(Grantee::Site(member.site), |user| Grantee::User(member.user(user)))),
-            [] => {
-                let known: Vec<&str> = members.iter().map(|member| &*member.site_name).chain(["federation"]).collect();
-                Err(Error::not_found(format!("there is no site `{site}` in this federation"))
-                    .remedy(text::choose_from(site, "choices", &known)))
-            }
-            _ => {
-                let keys: Vec<String> =
-                    named.iter().map(|member| format!("{} at {}", member.site, member.url)).collect();
-                Err(Error::invalid(format!("several sites are called `{site}`"))
-                    .remedy(format!("give the key instead: {}", text::list(&keys))))
-            }
+    }
+
+    pub async fn change_access(&self, AccessChange { name, allow, contributors }: AccessChange) -> Result<Shared> {
+        let ((dataset, shared), members) = (self.own_part(&name)?, self.transport.members());
+        if contributors.is_some() && shared.contributors.is_none() {
+            return Err(Error::invalid(format!("only its owner can say who contributes to {}", shared.name))
+                .remedy("leave `--contributors` out"));
         }
-    };
-    grantees.iter().map(grantee).collect::<Result<_>>().map(Rule)
+        let parse = |words: Option<Vec<String>>| words.map(|words| Rule::parse(&words, &members)).transpose();
+        self.store()?.set_rules(&dataset, parse(allow)?, parse(contributors)?).await?;
+        Ok(self.own_part(&shared.name)?.1)
+    }
+
+    pub async fn unpublish(&self, user: &str, Unpublication { name, part }: Unpublication) -> Result<()> {
+        let ((dataset, shared), store) = (self.own_part(&name)?, self.store()?);
+        let Some(part) = part else { return store.unpublish(user, &dataset).await };
+        // A server that has left or is blocked has no name here any more, only its key.
+        let (members, contributors) = (self.transport.members(), store.contributors(&dataset));
+        let named = contributors
+            .iter()
+            .find(|server| server.to_string() == part)
+            .copied()
+            .or_else(|| naming::find_server(&members, &part).ok());
+        let server = named.filter(|server| contributors.contains(server)).ok_or_else(|| {
+            let label = |&server| {
+                if self.transport.member(server).is_some() {
+                    naming::server_label(&members, server)
+                } else {
+                    server.to_string()
+                }
+            };
+            Error::not_found(format!("this server lists no part of {} from `{part}`", shared.name)).remedy(
+                text::choose_from(
+                    &part,
+                    "other servers with a part",
+                    &contributors.iter().map(label).collect::<Vec<_>>(),
+                ),
+            )
+        })?;
+        store.strike_off(&dataset, server)
+    }
+
+    /// Takes this server's parts out of others' data sets, and says which owners could not be told.
+    pub async fn withdraw_all(&self, user: &str) -> Vec<Error> {
+        let (Some(store), mut failures) = (&self.store, Vec::new()) else { return Vec::new() };
+        for (dataset, _) in self.shared().into_iter().filter(|(_, shared)| shared.contributors.is_none()) {
+            failures.extend(store.unpublish(user, &dataset).await.err());
+        }
+        failures
+    }
 }

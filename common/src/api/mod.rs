@@ -1,11 +1,13 @@
 //! The JSON objects of the HTTP API, which `--json` prints as they are.
 
 mod membership;
+mod people;
 mod sharing;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::membership::*;
+pub use self::people::*;
 pub use self::sharing::*;
 use crate::outcome::Outline;
 use crate::program::{Literal, Type};
@@ -162,7 +164,17 @@ pub struct Preview {
     pub pieces: usize,
     pub data: Vec<DataPreview>,
     pub stages: Vec<StagePreview>,
+    /// By site.
+    pub exports: Ordered<Export>,
     pub warnings: Vec<String>,
+}
+
+/// What a run takes out of one site.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Export {
+    /// Data that leaves unreduced. The size of partial results shows only as the run goes.
+    pub bytes_at_least: u64,
+    pub bytes_max: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

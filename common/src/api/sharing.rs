@@ -41,3 +41,51 @@ pub struct FunctionEntry {
     pub uri: String,
     pub sites: Vec<String>,
 }
+
+/// This server's part of a data set, or one of its functions, and who else may use it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shared {
+    pub name: String,
+    pub allow: Vec<String>,
+    /// For a data set that this server owns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contributors: Option<Vec<String>>,
+    /// For a function that was removed: the seconds for which it can still be called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_seconds: Option<u64>,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AccessChange {
+    pub name: String,
+    #[serde(default)]
+    pub allow: Option<Vec<String>>,
+    #[serde(default)]
+    pub contributors: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unpublication {
+    pub name: String,
+    /// Another server, whose part the owner strikes off. Otherwise this server's own part goes.
+    #[serde(default)]
+    pub part: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FunctionChange {
+    pub name: String,
+    pub change: Offering,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Offering {
+    Allow(Vec<String>),
+    Remove { grace_seconds: u64 },
+    Restore,
+}

@@ -20,6 +20,7 @@ use dunlin_common::{Coord, DatasetId, Digest, Error, Grid, Labels, Result, Serve
 use self::dimensions::Dimension;
 use self::files::{File, in_name_order};
 pub use self::files::{PieceId, lookalikes};
+use crate::number_of;
 
 /// One server's part of a data set.
 #[derive(Clone)]
@@ -154,7 +155,10 @@ impl<'a> Layout<'a> {
         let (mut used, mut orientations, mut ranges) = (Vec::new(), Vec::new(), Vec::<PieceRange>::new());
         for &file in &self.order {
             let ((part, number), window) = (self.files[file].id, self.window(file));
-            let part = number_of(&mut used, PartRef { server: parts[part].server, digest: parts[part].digest });
+            let part = number_of(
+                &mut used,
+                PartRef { server: parts[part].server, digest: parts[part].digest, processor: parts[part].server },
+            );
             let (orientation, window) =
                 (number_of(&mut orientations, self.orientation(file)), window.collect::<Vec<_>>());
             match ranges.last_mut() {
@@ -184,14 +188,6 @@ impl<'a> Layout<'a> {
             warnings: self.warnings,
         }
     }
-}
-
-/// The item's position in a short list, to which it is added if it is new.
-fn number_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|known| *known == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
 }
 
 fn positions(dim: &str, len: usize) -> Option<Arc<Coord>> {

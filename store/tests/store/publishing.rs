@@ -80,7 +80,8 @@ impl World {
     fn restart(&self) {
         for site in [OXFORD, LEEDS, YORK] {
             let shelf = Folder::open(&self.folder.path().join(member(site).name)).unwrap();
-            let store = Store::open(self.link(site), Arc::new(shelf)).unwrap();
+            let store =
+                Store::open(self.link(site), Arc::new(shelf), Arc::new(parking_lot::Mutex::new(Vec::new()))).unwrap();
             self.running.lock().insert(member(site).id, store);
         }
     }
@@ -137,7 +138,7 @@ async fn each_server_guards_its_own_part() {
 #[tokio::test]
 async fn a_failed_contribution_loses_nothing() {
     let world = World::new();
-    assert!(error_of(world.publish(LEEDS, "b.nc", &[], &[]).await).contains("no data set oxford/tas"));
+    assert!(error_of(world.publish(LEEDS, "b.nc", &[], &[]).await).contains("may not add pieces to oxford/tas"));
     world.publish(OXFORD, "a.nc", &[], &[LEEDS]).await.unwrap();
     assert!(error_of(world.publish(YORK, "b.nc", &[], &[]).await).contains("--contributors ann@york"));
     world.publish(LEEDS, "b.nc", &[], &[]).await.unwrap();

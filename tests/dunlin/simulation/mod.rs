@@ -5,4 +5,5 @@ mod faults;
 mod meaning;
 mod network;
 mod traffic;
+mod trust;
 mod world;

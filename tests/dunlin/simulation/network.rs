@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_common::message::{CoordinatorRequest, ProcessorRequest};
+use dunlin_common::grant::Grant;
+use dunlin_common::message::ProcessorRequest;
+use dunlin_common::plan::Plan;
 use dunlin_common::shelf::{MemoryShelf, Shelf};
 use dunlin_common::transport::{self, Handler, Member, Service, Signature, Transport};
 use dunlin_common::{Digest, Error, Result, ServerId, codec};
@@ -44,6 +46,9 @@ pub struct Conditions {
     /// Servers that are cut off from all the others.
     pub isolated: BTreeSet<usize>,
     pub log: Vec<Message>,
+    /// What an eavesdropper could have kept.
+    pub last_dispatch: Option<(Arc<Plan>, Grant)>,
+    pub last_fetch: Vec<u8>,
 }
 
 /// The number of a server's present life, and its handler while it is up.
@@ -60,6 +65,25 @@ impl Network {
     fn chance(&self, odds: impl Fn(&Conditions) -> f64) -> bool {
         let mut conditions = self.conditions.lock();
         conditions.rng.f64() < odds(&conditions)
+    }
+
+    fn overhear(&self, request: &[u8]) -> Subject {
+        match codec::decode(&request[..1]).unwrap() {
+            Service::Coordinator => Subject::Control,
+            Service::Processor => match transport::open(request).unwrap() {
+                ProcessorRequest::Dispatch(plan, grant) => {
+                    self.conditions.lock().last_dispatch = Some((plan, *grant));
+                    Subject::Control
+                }
+                ProcessorRequest::Fetch(_) => {
+                    self.conditions.lock().last_fetch = request.into();
+                    Subject::Values
+                }
+                ProcessorRequest::End { .. } => Subject::Control,
+                _ => Subject::Other,
+            },
+            Service::Store | Service::Users => Subject::Other,
+        }
     }
 
     /// One way across a link.
@@ -81,7 +105,7 @@ impl Network {
         let (mut life, down) = (self.lives[to].subscribe(), || Error::unreachable("it does not answer"));
         let handler = life.borrow().1.clone().ok_or_else(down)?;
         let mut message =
-            Message { at: self.began.elapsed(), from, to, subject: subject(&request), bytes: request.len() };
+            Message { at: self.began.elapsed(), from, to, subject: self.overhear(&request), bytes: request.len() };
         let reply = tokio::select! {
             biased;
             _ = life.changed() => return Err(down()),
@@ -95,18 +119,6 @@ impl Network {
 
 pub fn identity(server: usize) -> Identity {
     Identity::from_bytes(&Digest::of(&server.to_le_bytes()).0).unwrap()
-}
-
-fn subject(request: &[u8]) -> Subject {
-    match codec::decode(&request[..1]).unwrap() {
-        Service::Coordinator => transport::open::<CoordinatorRequest>(request).map(|_| Subject::Control).unwrap(),
-        Service::Processor => match transport::open(request).unwrap() {
-            ProcessorRequest::Dispatch(_) | ProcessorRequest::End { .. } => Subject::Control,
-            ProcessorRequest::Fetch(_) => Subject::Values,
-            _ => Subject::Other,
-        },
-        Service::Store | Service::Users => Subject::Other,
-    }
 }
 
 /// One life of one server. Its tasks cannot be killed, so after a crash they are cut off instead:

@@ -7,7 +7,7 @@ use std::time::Duration;
 use dunlin::roles::{self, Roles, Setting};
 use dunlin_common::access::ADMIN;
 use dunlin_common::api::{Publication, Run, State, Submission};
-use dunlin_common::shelf::MemoryShelf;
+use dunlin_common::shelf::{MemoryShelf, Shelf};
 use dunlin_common::transport::{Member, Role};
 use dunlin_common::{Array, RunId, Value};
 use dunlin_processor::Compute;
@@ -60,7 +60,7 @@ impl World {
     pub fn new(mut rng: Rng, sites: usize) -> Self {
         let member = |server: usize| {
             let (id, name) = (identity(server).id(), format!("site{server:03}"));
-            let roles = if server == DESK { vec![Role::Coordinator] } else { vec![Role::Store, Role::Processor] };
+            let roles = if server == DESK { vec![Role::Coordinator] } else { Role::ALL.into() };
             Member {
                 id,
                 site: id,
@@ -73,8 +73,15 @@ impl World {
                 alive: true,
             }
         };
-        let conditions =
-            Conditions { rng: rng.fork(), loss: 0.0, repetition: 0.0, isolated: Default::default(), log: Vec::new() };
+        let conditions = Conditions {
+            rng: rng.fork(),
+            loss: 0.0,
+            repetition: 0.0,
+            isolated: Default::default(),
+            log: Vec::new(),
+            last_dispatch: None,
+            last_fetch: Vec::new(),
+        };
         let network = Network {
             members: (0..=sites).map(member).collect(),
             lives: (0..=sites).map(|_| watch::Sender::new((0, None))).collect(),
@@ -118,6 +125,11 @@ impl World {
 
     pub fn roles(&self, server: usize) -> &Roles {
         self.servers[server].as_ref().unwrap()
+    }
+
+    /// The keys on one of a server's shelves.
+    pub fn stored(&self, server: usize, shelf: &str) -> Vec<String> {
+        self.disks.lock()[&(server, shelf.into())].keys().unwrap()
     }
 
     /// Writes real files, and publishes each at the site that `holder` says.

@@ -1,5 +1,7 @@
 //! What the federation has: data sets, functions and outputs, learnt by asking those who own them.
 
+mod functions;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +12,7 @@ use dunlin_common::packed::Packed;
 use dunlin_common::pieces::Listing;
 use dunlin_common::services::Services;
 use dunlin_common::transport::{Member, Role, Transport};
-use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, Value, api, text};
+use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, Value, api, naming, text};
 use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 
@@ -23,17 +25,17 @@ const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
 pub const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Catalogue {
-    transport: Arc<dyn Transport>,
+    pub(crate) transport: Arc<dyn Transport>,
     /// What each owner last told each user.
     owned: Mutex<BTreeMap<(ServerId, String), Vec<Owned>>>,
     listings: Mutex<BTreeMap<(DatasetId, ServerId), Part>>,
     fitted: Mutex<BTreeMap<DatasetId, Fitting>>,
-    /// Each processor's description, with the stamp that it had then.
-    services: Mutex<BTreeMap<ServerId, (u64, Arc<Services>)>>,
+    /// Each processor's latest description, with the digest of its text.
+    services: Mutex<BTreeMap<ServerId, (Digest, Arc<Services>)>>,
 }
 
-/// A data set as it was last fitted, with the digests of the parts that it had then.
-type Fitting = (Vec<Digest>, Arc<Fitted>);
+/// A data set as it was last fitted, with the parts that it had then.
+type Fitting = (Vec<(ServerId, Digest)>, Arc<Fitted>);
 
 struct Found {
     owner: Member,
@@ -45,8 +47,8 @@ impl Found {
         DatasetId { owner: self.owner.id, name: self.entry.name.clone() }
     }
 
-    fn name(&self) -> String {
-        format!("{}/{}", self.owner.site_name, self.entry.name)
+    fn name(&self, members: &[Member]) -> String {
+        naming::dataset_label(members, &self.id())
     }
 
     fn uri(&self) -> String {
@@ -75,17 +77,22 @@ impl Catalogue {
         })
     }
 
-    fn member_at(&self, url: &str) -> Result<Member> {
-        let members = self.transport.members().into_iter().filter(|member| member.url == url);
-        members.max_by_key(|member| member.alive).ok_or_else(|| {
-            Error::not_found(format!("no member of this federation has the URL {url}"))
-                .remedy("`dunlin peers` lists the members; to join another group, ask it for a ticket")
-        })
+    /// A relayed server is known by the key in its URL, so its URIs outlast a change of relay.
+    pub async fn member_at(&self, url: &str) -> Result<Member> {
+        match url.rsplit_once("/via/") {
+            Some((_, key)) => self.member(naming::find_server(&self.transport.members(), key)?),
+            None => self.transport.discover(url).await,
+        }
     }
 
     /// The data sets that these owners show the user, and why some did not answer. For those,
     /// what they showed last time stands in.
-    async fn survey(&self, owners: Vec<Member>, user: &str, patience: Duration) -> (Vec<Found>, Vec<Error>) {
+    async fn survey(
+        &self,
+        owners: Vec<Member>,
+        user: &str,
+        patience: Duration,
+    ) -> (Vec<Found>, Vec<(ServerId, Error)>) {
         let request = StoreRequest::Catalogue { user: user.into() };
         let answers = join_all(
             owners
@@ -98,7 +105,7 @@ impl Catalogue {
             let entries = owned.entry((owner.id, user.into())).or_default();
             match answer {
                 Ok(fresh) => *entries = fresh,
-                Err(error) => silent.push(error),
+                Err(error) => silent.push((owner.id, error)),
             }
             found.extend(entries.iter().map(|entry| Found { owner: owner.clone(), entry: entry.clone() }));
         }
@@ -116,7 +123,7 @@ impl Catalogue {
     async fn look_up(&self, name: &str, user: &str, patience: Duration, warnings: &mut Vec<String>) -> Result<Found> {
         let (owners, short) = if name.contains("://") {
             match name.parse()? {
-                DataUri { url, id: DataId::Dataset(short) } => (vec![self.member_at(&url)?], short),
+                DataUri { url, id: DataId::Dataset(short) } => (vec![self.member_at(&url).await?], short),
                 DataUri { id: DataId::Output { .. }, .. } => {
                     return Err(Error::invalid(
                         "an output can be an `array` or `set` argument, but not a `distributed` one",
@@ -125,26 +132,33 @@ impl Catalogue {
                 }
             }
         } else if let Some((site, short)) = name.split_once('/') {
-            let stores = self.playing(Role::Store);
-            let sites: Vec<String> = stores.iter().map(|store| store.site_name.clone()).collect();
-            if !sites.iter().any(|known| known == site) {
+            let (named, others): (Vec<Member>, Vec<Member>) = self
+                .playing(Role::Store)
+                .into_iter()
+                .partition(|store| naming::means(site, &store.site_name, store.site));
+            if named.is_empty() {
+                let sites = naming::site_labels(
+                    &self.transport.members(),
+                    &others.iter().map(|store| store.id).collect::<Vec<_>>(),
+                );
                 return Err(Error::not_found(format!("there is no data set `{name}`, as no site `{site}` holds data"))
                     .remedy(text::choose_from(site, "sites with data", &sites)));
             }
-            (stores.into_iter().filter(|store| store.site_name == site).collect(), short.into())
+            (named, short.into())
         } else {
             (self.playing(Role::Store), name.into())
         };
-        let asked = owners.len();
+        let (asked, members) = (owners.len(), self.transport.members());
         let (visible, mut silent) = self.survey(owners, user, patience).await;
         if asked == 1
-            && let Some(error) = silent.pop()
+            && let Some((_, error)) = silent.pop()
         {
             return Err(error);
         }
-        let names: Vec<String> = visible.iter().map(Found::name).collect();
+        let names: Vec<String> = visible.iter().map(|found| found.name(&members)).collect();
         let mut candidates: Vec<Found> = visible.into_iter().filter(|found| found.entry.name == short).collect();
-        let unheard = text::list(&silent.iter().filter_map(Error::site).collect::<Vec<_>>());
+        let unheard =
+            text::list(&silent.iter().map(|(server, _)| naming::server_label(&members, *server)).collect::<Vec<_>>());
         match candidates.len() {
             0 if silent.is_empty() => Err(Error::not_found(format!("there is no data set `{name}` that you may use"))
                 .remedy(format!(
@@ -157,22 +171,34 @@ impl Catalogue {
             .remedy("`dunlin peers` shows who is down")),
             1 => {
                 let found = candidates.remove(0);
-                if let Some(down) = silent.iter().position(|error| error.site() == Some(&found.owner.site_name)) {
-                    return Err(silent.swap_remove(down));
+                if let Some(down) = silent.iter().position(|(server, _)| *server == found.owner.id) {
+                    return Err(silent.swap_remove(down).1);
                 }
                 if !silent.is_empty() {
-                    warnings
-                        .push(format!("`{name}` was taken to mean {}, without an answer from {unheard}", found.name()));
+                    warnings.push(format!(
+                        "`{name}` was taken to mean {}, without an answer from {unheard}",
+                        found.name(&members)
+                    ));
                 }
                 Ok(found)
             }
             _ => {
                 let candidates: Vec<String> =
-                    candidates.iter().map(|found| format!("{} ({})", found.name(), found.uri())).collect();
+                    candidates.iter().map(|found| format!("{} ({})", found.name(&members), found.uri())).collect();
                 Err(Error::invalid(format!("`{name}` could mean {}", candidates.join(" or ")))
                     .remedy("give the full name, or the URI"))
             }
         }
+    }
+
+    /// The data set of that name which a server of this site owns already, if there is one.
+    pub async fn at_own_site(&self, name: &str, user: &str) -> Result<Option<DatasetId>> {
+        let me = self.transport.me();
+        let stores = self.playing(Role::Store).into_iter().filter(|store| store.site == me.site).collect();
+        let (visible, mut silent) = self.survey(stores, user, PATIENCE).await;
+        let found = visible.iter().filter(|found| found.entry.name == name).min_by_key(|found| found.owner.id != me.id);
+        // A server that is down may own it, and a second one of that name would split the data set.
+        found.map_or_else(|| silent.pop().map_or(Ok(None), |(_, error)| Err(error)), |found| Ok(Some(found.id())))
     }
 
     /// The data set that `SITE/NAME` or a URI means, for publishing to it.
@@ -191,7 +217,7 @@ impl Catalogue {
     async fn fit(&self, found: &Found, user: &str) -> Result<Arc<Fitted>> {
         let id = found.id();
         let parts = try_join_all(found.entry.contributors.iter().map(|&server| self.part(&id, server, user))).await?;
-        let digests: Vec<Digest> = parts.iter().map(|part| part.digest).collect();
+        let digests: Vec<_> = parts.iter().map(|part| (part.server, part.digest)).collect();
         if let Some((_, fitted)) = self.fitted.lock().get(&id).filter(|(known, _)| *known == digests) {
             return Ok(fitted.clone());
         }
@@ -202,6 +228,15 @@ impl Catalogue {
     }
 
     async fn part(&self, dataset: &DatasetId, server: ServerId, user: &str) -> Result<Part> {
+        let Some(holder) = self.transport.member(server) else {
+            let title = naming::dataset_label(&self.transport.members(), dataset);
+            return Err(Error::not_found(format!(
+                "part of {title} lies at a server that has left the federation or is blocked here"
+            ))
+            .remedy(format!(
+                "if the data set is whole without it, its owner can say so: `dunlin unpublish {title} --part {server}`"
+            )));
+        };
         let key = (dataset.clone(), server);
         let known = self.listings.lock().get(&key).cloned();
         let request = StoreRequest::Listing {
@@ -213,7 +248,7 @@ impl Catalogue {
         let Some((digest, listing)) = answer else {
             return known.ok_or_else(|| Error::invalid("a store sent no list of its pieces"));
         };
-        let part = Part { server, site: self.member(server)?.site_name, digest, listing: Arc::new(listing) };
+        let part = Part { server, site: holder.site_name, digest, listing: Arc::new(listing) };
         self.listings.lock().insert(key, part.clone());
         Ok(part)
     }
@@ -250,66 +285,29 @@ impl Catalogue {
             Some(name) => vec![self.find(name, user, &mut Vec::new()).await?],
             None => self.survey(self.playing(Role::Store), user, Duration::ZERO).await.0,
         };
+        let members = &self.transport.members();
         let describe = |found: Found| async move {
-            let fitted = self.fit(&found, user).await;
-            let listed = |server: &ServerId| {
-                self.listings.lock().get(&(found.id(), *server)).map_or(0, |part| part.listing.pieces.len())
+            let (fitted, id) = (self.fit(&found, user).await, found.id());
+            let pieces = match &fitted {
+                Ok(fitted) => fitted.source.pieces(),
+                Err(_) => {
+                    let parts = found
+                        .entry
+                        .contributors
+                        .iter()
+                        .map(|&server| tokio::time::timeout(PATIENCE / 4, self.part(&id, server, user)));
+                    join_all(parts).await.iter().flatten().flatten().map(|part| part.listing.pieces.len()).sum()
+                }
             };
-            let mut sites: Vec<String> = found
-                .entry
-                .contributors
-                .iter()
-                .filter_map(|&id| self.transport.member(id))
-                .map(|member| member.site_name)
-                .collect();
-            sites.sort_unstable();
             api::Dataset {
-                name: found.name(),
+                name: found.name(members),
                 uri: found.uri(),
-                pieces: fitted.as_ref().map_or_else(
-                    |_| found.entry.contributors.iter().map(listed).sum(),
-                    |fitted| fitted.source.pieces(),
-                ),
-                sites,
+                pieces,
+                sites: naming::site_labels(members, &found.entry.contributors),
                 problem: fitted.err().map(|error| error.to_string()),
             }
         };
         Ok(join_all(visible.into_iter().map(describe)).await)
-    }
-
-    /// A processor's `services.xml`, fetched again whenever that server has restarted.
-    pub(crate) async fn services(&self, processor: &Member) -> Result<Arc<Services>> {
-        if let Some((_, services)) =
-            self.services.lock().get(&processor.id).filter(|(stamp, _)| *stamp == processor.stamp)
-        {
-            return Ok(services.clone());
-        }
-        let xml: String = self.transport.insist(processor.id, &ProcessorRequest::Services, PATIENCE).await?;
-        let services = Arc::new(Services::from_xml(&xml).map_err(|error| error.at_site(&processor.site_name))?);
-        self.services.lock().insert(processor.id, (processor.stamp, services.clone()));
-        Ok(services)
-    }
-
-    /// What the processors that answer have on offer.
-    pub async fn functions(&self) -> Vec<api::FunctionEntry> {
-        let processors = self.playing(Role::Processor);
-        let documents =
-            join_all(processors.iter().map(|processor| promptly(processor, self.services(processor)))).await;
-        let mut entries: BTreeMap<String, api::FunctionEntry> = BTreeMap::new();
-        for (processor, services) in processors.iter().zip(documents) {
-            for function in services.iter().flat_map(|services| &services.functions) {
-                let entry = entries.entry(function.full_name()).or_insert_with(|| api::FunctionEntry {
-                    name: function.name.clone(),
-                    namespace: function.namespace.clone(),
-                    signature: function.signature(),
-                    summary: function.summary.clone(),
-                    uri: format!("{}/functions/{}/{}", processor.url, function.namespace, function.name),
-                    sites: Vec::new(),
-                });
-                entry.sites.push(processor.site_name.clone());
-            }
-        }
-        entries.into_values().collect()
     }
 
     /// An output from wherever it is held, with a line on how it was made.
@@ -320,7 +318,7 @@ impl Catalogue {
         };
         let request = ProcessorRequest::Output { user: user.into(), run: *run, name: name.clone() };
         let (value, history): (Packed, String) =
-            self.transport.insist(self.member_at(&uri.url)?.id, &request, PATIENCE).await?;
+            self.transport.insist(self.member_at(&uri.url).await?.id, &request, PATIENCE).await?;
         Ok((value.unpack(&[])?, history))
     }
 }

@@ -1,0 +1,254 @@
+//! Follows a plan through without running it, as far as its cuts are known beforehand. That shows
+//! where steps will run and what will move, and finds pieces that cannot be paired or combined.
+
+mod moves;
+
+use std::sync::Arc;
+
+use dunlin_common::api::{DataPreview, Ordered, Preview, StagePreview};
+use dunlin_common::cut::Cut;
+use dunlin_common::plan::{Argument, LEAD};
+use dunlin_common::program::{BlockId, Closure, Op, OpKind, Slot, Type};
+use dunlin_common::{Result, Value};
+
+use self::moves::{Moves, Spread};
+use crate::planner::Planned;
+
+#[derive(Clone)]
+enum Known {
+    Value(Value),
+    Spread(Spread),
+    /// A value at the lead with at least this many bytes.
+    Bulk(u64),
+    Record(Arc<[(Arc<str>, Known)]>),
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+struct Setting {
+    /// The block is sure to run, so a mistake in it is sure to end the run.
+    certain: bool,
+    repeats: bool,
+}
+
+struct Walk<'a> {
+    planned: &'a Planned,
+    moves: Moves<'a>,
+    stages: Vec<StagePreview>,
+}
+
+/// The pieces that a stage works on, what it moves, and its value.
+type Staged = (Arc<Cut>, String, Known);
+
+pub fn preview(planned: &Planned) -> Result<Preview> {
+    let plan = &planned.plan;
+    let mut walk = Walk { planned, moves: Moves::new(planned), stages: Vec::new() };
+    let (mut data, mut arguments) = (Vec::new(), Vec::new());
+    for ((name, kind), argument) in plan.program.inputs.iter().zip(&plan.arguments) {
+        let source = match argument {
+            Argument::Source(index) => &plan.sources[*index],
+            Argument::Value(value) => {
+                arguments.push(Known::Value(value.clone().unpack(&[])?));
+                continue;
+            }
+        };
+        let spread = Spread { cut: Arc::new(Cut::of(source, &plan.processors)), is_unreduced: !source.as_set };
+        let (grid, pieces) = (&source.grid, walk.moves.by_site(&spread.cut));
+        let dims = grid.dims.iter().cloned().zip(grid.shape.iter().copied()).collect();
+        data.push(DataPreview {
+            argument: name.clone(),
+            dims,
+            cut: spread.cut.dims().map(str::to_owned).collect(),
+            pieces: pieces.clone(),
+        });
+        arguments.push(if *kind == Type::Distributed {
+            Known::Spread(spread)
+        } else {
+            let (place, moves) = (format!("argument {name}"), walk.moves.gather(&spread, true));
+            walk.stages.push(StagePreview { place, construct: "gather".into(), repeats: false, pieces, moves });
+            Known::Bulk(spread.bytes())
+        });
+    }
+    let returned = walk.block(plan.program.entry(), arguments, Setting { certain: true, repeats: false })?;
+    walk.deliver(&returned[0]);
+    Ok(Preview {
+        workflow: plan.program.name.clone(),
+        lead: planned.site_labels[LEAD].clone(),
+        sites: planned.sites(),
+        pieces: planned.pieces(),
+        data,
+        stages: walk.stages,
+        exports: walk.moves.exports()?,
+        warnings: planned.warnings.clone(),
+    })
+}
+
+impl Known {
+    /// What is known of a value that is one of the two.
+    fn either((ours, theirs): (Self, Self)) -> Self {
+        match (ours, theirs) {
+            (Self::Spread(ours), Self::Spread(theirs)) if ours.cut == theirs.cut => {
+                Self::Spread(Spread { is_unreduced: ours.is_unreduced && theirs.is_unreduced, ..ours })
+            }
+            _ => Self::Nothing,
+        }
+    }
+
+    fn value(&self) -> Option<Value> {
+        if let Self::Value(value) = self { Some(value.clone()) } else { None }
+    }
+
+    fn spread(&self) -> Option<Spread> {
+        if let Self::Spread(spread) = self { Some(spread.clone()) } else { None }
+    }
+
+    fn bulk(&self) -> u64 {
+        match self {
+            Self::Bulk(bytes) => *bytes,
+            Self::Record(fields) => fields.iter().map(|(_, field)| field.bulk()).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+}
+
+impl Walk<'_> {
+    fn block(&mut self, block: BlockId, mut slots: Vec<Known>, setting: Setting) -> Result<Vec<Known>> {
+        let program = &self.planned.plan.program;
+        for op in &program.blocks[block].ops {
+            match self.op(op, &slots, setting) {
+                Ok(results) => slots.extend(results),
+                Err(error) if setting.certain => return Err(error.at_place(program.locate(op.place))),
+                Err(_) => slots.extend(vec![Known::Nothing; program.width(op)]),
+            }
+        }
+        Ok(program.blocks[block].results.iter().map(|&slot| slots[slot].clone()).collect())
+    }
+
+    fn closure(&mut self, closure: &Closure, args: &[Known], slots: &[Known], setting: Setting) -> Result<Vec<Known>> {
+        let slots = args.iter().chain(closure.captures.iter().map(|&slot| &slots[slot])).cloned().collect();
+        self.block(closure.block, slots, setting)
+    }
+
+    fn op(&mut self, op: &Op, slots: &[Known], setting: Setting) -> Result<Vec<Known>> {
+        let result = match &op.kind {
+            OpKind::Literal(literal) => Known::Value(literal.into()),
+            OpKind::List(items) => match items.iter().map(|&slot| slots[slot].value()).collect() {
+                Some(items) => Known::Value(Value::List(items).within_depth()?),
+                None => Known::Nothing,
+            },
+            OpKind::Record(fields) => {
+                Known::Record(fields.iter().map(|(name, slot)| (name.clone(), slots[*slot].clone())).collect())
+            }
+            OpKind::Field { record, name } => match &slots[*record] {
+                Known::Record(fields) => {
+                    fields.iter().find(|(field, _)| field == name).map_or(Known::Nothing, |(_, known)| known.clone())
+                }
+                _ => Known::Nothing,
+            },
+            OpKind::Expect { value, .. } => slots[*value].clone(),
+            OpKind::Call { function, args } if self.planned.cellwise[*function] => {
+                Known::Bulk(args.iter().flatten().map(|&slot| slots[slot].bulk()).max().unwrap_or(0))
+            }
+            OpKind::Call { .. } => Known::Nothing,
+            OpKind::DefaultDim(input) => match slots[*input].spread() {
+                Some(spread) => Known::Value(Value::Text(spread.cut.default_dim()?.into())),
+                None => Known::Nothing,
+            },
+            OpKind::If { then, otherwise, .. } => {
+                let setting = Setting { certain: false, ..setting };
+                let (then, otherwise) =
+                    (self.closure(then, &[], slots, setting)?, self.closure(otherwise, &[], slots, setting)?);
+                return Ok(then.into_iter().zip(otherwise).map(Known::either).collect());
+            }
+            OpKind::While { state, condition, body } => {
+                let setting = Setting { certain: false, repeats: true };
+                let state: Vec<Known> =
+                    state.iter().map(|&slot| slots[slot].spread().map_or(Known::Nothing, Known::Spread)).collect();
+                self.closure(condition, &state, slots, setting)?;
+                let next = self.closure(body, &state, slots, setting)?;
+                return Ok(state.into_iter().zip(next).map(Known::either).collect());
+            }
+            OpKind::Map { inputs, body } => {
+                let inputs: Option<Vec<Spread>> = inputs.iter().map(|&slot| slots[slot].spread()).collect();
+                let staged = inputs.map(|inputs| self.map(&inputs, body, slots, setting)).transpose()?;
+                self.stage(op, "map".into(), staged, setting)
+            }
+            OpKind::Tree { input, across, body } => {
+                self.tree(op, &slots[*input], across.map(|slot| &slots[slot]), body, setting)?
+            }
+            OpKind::Fold { input, backwards, .. } => {
+                let staged = slots[*input]
+                    .spread()
+                    .map(|Spread { cut, .. }| (cut.clone(), self.moves.fold(&cut), Known::Nothing));
+                self.stage(op, if *backwards { "foldr" } else { "foldl" }.into(), staged, setting)
+            }
+            OpKind::Gather(input) => {
+                let staged = slots[*input].spread().map(|spread| {
+                    (spread.cut.clone(), self.moves.gather(&spread, setting.certain), Known::Bulk(spread.bytes()))
+                });
+                self.stage(op, "gather".into(), staged, setting)
+            }
+        };
+        Ok(vec![result])
+    }
+
+    fn map(&mut self, inputs: &[Spread], body: &Closure, slots: &[Known], setting: Setting) -> Result<Staged> {
+        let (cut, moves) = self.moves.pair(inputs, setting.certain)?;
+        // The body is followed with a token size for each piece that is as large as the data.
+        let fills_the_pair = |input: &Spread| input.is_unreduced && input.cut.grid.dims.len() == cut.grid.dims.len();
+        let pieces = inputs.iter().map(|input| Known::Bulk(fills_the_pair(input).into()));
+        let captures =
+            body.captures.iter().map(|&slot: &Slot| slots[slot].value().map_or(Known::Nothing, Known::Value));
+        let is_unreduced =
+            self.block(body.block, pieces.chain(captures).collect(), Setting { certain: false, ..setting })?[0].bulk()
+                > 0;
+        Ok((cut.clone(), moves, Known::Spread(Spread { cut, is_unreduced })))
+    }
+
+    fn tree(
+        &mut self,
+        op: &Op,
+        input: &Known,
+        across: Option<&Known>,
+        body: &Closure,
+        setting: Setting,
+    ) -> Result<Known> {
+        let (Some(Spread { cut, .. }), None | Some(Known::Value(_))) = (input.spread(), across) else {
+            return Ok(self.stage(op, "tree".into(), None, setting));
+        };
+        let dims = across
+            .and_then(Known::value)
+            .map(|dims| dims.dims().map(|dims| dims.into_iter().map(str::to_owned).collect::<Vec<_>>()))
+            .transpose()?;
+        let grouping = cut.across(dims.as_deref())?;
+        let moves = self.moves.tree(&cut, &grouping, self.planned.plan.commutative.contains(&body.block));
+        let (construct, value) = match dims {
+            Some(dims) => (
+                format!("tree across {}", dims.join(",")),
+                Known::Spread(Spread { cut: grouping.cut, is_unreduced: false }),
+            ),
+            None => ("tree".into(), Known::Nothing),
+        };
+        Ok(self.stage(op, construct, Some((cut, moves, value)), setting))
+    }
+
+    fn stage(&mut self, op: &Op, construct: String, staged: Option<Staged>, setting: Setting) -> Known {
+        let (pieces, moves, value) = match staged {
+            Some((cut, moves, value)) => (self.moves.by_site(&cut), moves, value),
+            None => (Ordered::new(), "depends on what the run computes".into(), Known::Nothing),
+        };
+        let place = self.planned.plan.program.locate(op.place);
+        self.stages.push(StagePreview { place, construct, repeats: setting.repeats, pieces, moves });
+        value
+    }
+
+    /// Outputs go to the user's site.
+    fn deliver(&mut self, output: &Known) {
+        match output {
+            Known::Record(fields) => fields.iter().for_each(|(_, field)| self.deliver(field)),
+            Known::Spread(spread) => self.moves.deliver_pieces(spread),
+            Known::Bulk(bytes) => self.moves.deliver_from_lead(*bytes),
+            Known::Value(_) | Known::Nothing => {}
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The parts that a processor computes on: its own store's, and those of its site's store-only
+//! servers. Such a store is read as a disk is, block by block from the compute threads.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_common::grant::Grant;
+use dunlin_common::message::{Block, Reading, StoreRequest};
+use dunlin_common::pieces::{Part, PieceReader};
+use dunlin_common::plan::{PartRef, Source};
+use dunlin_common::transport::Transport;
+use dunlin_common::{DatasetId, Error, Result, Set};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+
+use crate::Host;
+
+/// How long a read is repeated while the store does not answer.
+const READ_PATIENCE: Duration = Duration::from_secs(5);
+
+/// For each of the source's parts, the means to read it if it falls to this processor.
+pub async fn open(host: &Host, source: &Source, grant: &Grant) -> Result<Vec<Option<Arc<dyn Part>>>> {
+    let (me, mut parts) = (host.transport.me(), Vec::new());
+    for &part in &source.parts {
+        let is_own_sites = || host.transport.member(part.server).is_some_and(|store| store.site == me.site);
+        parts.push(match &host.store {
+            _ if part.processor != me.id => None,
+            Some(store) if part.server == me.id => Some(store.part(&source.dataset, part.digest, &grant.terms.user)?),
+            _ if is_own_sites() => {
+                let (transport, grant, dataset) = (host.transport.clone(), grant.clone(), source.dataset.clone());
+                let mut remote =
+                    Remote { transport, runtime: Handle::current(), grant, dataset, part, files: Vec::new() };
+                remote.files = remote.ask(Reading::Files).await?;
+                Some(Arc::new(remote) as Arc<dyn Part>)
+            }
+            _ => return Err(Error::forbidden("a processor computes only on its own site's pieces")),
+        });
+    }
+    Ok(parts)
+}
+
+struct Remote {
+    transport: Arc<dyn Transport>,
+    runtime: Handle,
+    grant: Grant,
+    dataset: DatasetId,
+    part: PartRef,
+    files: Vec<String>,
+}
+
+impl Remote {
+    async fn ask<T: DeserializeOwned>(&self, wanted: Reading) -> Result<T> {
+        let request = StoreRequest::Read {
+            grant: Box::new(self.grant.clone()),
+            dataset: self.dataset.clone(),
+            digest: self.part.digest,
+            wanted,
+        };
+        self.transport.insist(self.part.server, &request, READ_PATIENCE).await
+    }
+}
+
+impl Part for Remote {
+    fn pieces(&self) -> usize {
+        self.files.len()
+    }
+
+    fn file(&self, piece: usize) -> &str {
+        &self.files[piece]
+    }
+
+    fn open(&self, piece: usize) -> Result<Box<dyn PieceReader + '_>> {
+        let (shape, regions) = self.runtime.block_on(self.ask(Reading::Layout(piece)))?;
+        Ok(Box::new(Reader { store: self, piece, shape, regions }))
+    }
+
+    fn read_set(&self, piece: usize) -> Result<Set> {
+        self.runtime.block_on(self.ask(Reading::Set(piece)))
+    }
+}
+
+struct Reader<'a> {
+    store: &'a Remote,
+    piece: usize,
+    shape: Vec<usize>,
+    regions: Vec<Vec<Range<usize>>>,
+}
+
+impl PieceReader for Reader<'_> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn blocks(&self) -> usize {
+        self.regions.len()
+    }
+
+    fn region(&self, block: usize) -> Vec<Range<usize>> {
+        self.regions[block].clone()
+    }
+
+    fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
+        let Block(read) = self.store.runtime.block_on(self.store.ask(Reading::Block { piece: self.piece, block }))?;
+        if read.len() != values.len() {
+            return Err(Error::invalid("its store sent a block of the wrong size").in_file(self.store.file(self.piece)));
+        }
+        values.copy_from_slice(&read);
+        Ok(())
+    }
+
+    /// The store has made sure, after each block, that the file had not changed.
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+}
