@@ -6,15 +6,19 @@ use clap::{Args, Parser, Subcommand};
 use dunlin_common::transport::Role;
 use dunlin_store::Format;
 
-use crate::commands::membership;
+use crate::commands::sharing;
+use crate::commands::{membership, people};
 
 /// Runs workflows where scientific data lies.
 #[derive(Parser)]
 #[command(name = "dunlin", version)]
 pub struct Cli {
-    /// The server's folder [default: ~/.dunlin]
+    /// The folder of a server, or of a login [default: ~/.dunlin]
     #[arg(long, global = true, env = "DUNLIN_HOME", value_name = "DIR")]
     pub home: Option<PathBuf>,
+    /// After `login`: which of the site's coordinators to use, or the new URL of one that has moved
+    #[arg(long = "server", global = true, env = "DUNLIN_SERVER", value_name = "NAME")]
+    pub coordinator: Option<String>,
     /// Report as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -36,13 +40,10 @@ pub enum Command {
     },
     #[command(flatten)]
     Membership(membership::Command),
-    /// Offer files as a data set, or as this server's part of another site's
-    #[command(after_help = "Example: dunlin publish tas 'cmip/*.nc#tas' --allow federation")]
-    Publish(Publish),
-    /// List the data sets that you may use
-    Datasets,
-    /// List the functions that processors offer
-    Functions,
+    #[command(flatten)]
+    People(people::Command),
+    #[command(flatten)]
+    Sharing(sharing::Command),
     /// List the standard workflows, or print one's text
     Workflows { name: Option<String> },
     /// Show where a workflow's steps would run and what would move
@@ -96,23 +97,12 @@ pub struct Init {
     pub address: Option<String>,
     #[arg(long, value_delimiter = ',', default_value = "coordinator,store,processor")]
     pub roles: Vec<Role>,
-}
-
-#[derive(Args)]
-pub struct Publish {
-    /// NAME, or SITE/NAME to add to another site's data set
-    pub name: String,
-    /// Quoted, so that the shell leaves it alone
-    #[arg(value_name = "GLOB#VARIABLE")]
-    pub files: String,
-    #[command(flatten)]
-    pub reading: Reading,
-    /// Who else may compute on these pieces: federation, SITE or USER@SITE
-    #[arg(long, value_delimiter = ',', value_name = "WHO")]
-    pub allow: Vec<String>,
-    /// Who else may add pieces
-    #[arg(long, value_delimiter = ',', value_name = "WHO")]
-    pub contributors: Vec<String>,
+    /// The institution's certificate chain, as PEM [default: the server makes its own, which is pinned]
+    #[arg(long, value_name = "FILE", requires = "key")]
+    pub certificate: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "certificate")]
+    pub key: Option<PathBuf>,
 }
 
 /// How files become pieces.

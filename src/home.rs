@@ -4,10 +4,11 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
 use dunlin_client::Client;
+use dunlin_common::api::Endpoint;
 use dunlin_common::shelf::{MemoryShelf, Shelf};
 use dunlin_common::transport::Role;
 use dunlin_common::{Error, Result, ids};
@@ -16,16 +17,20 @@ use dunlin_store::Folder;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Init;
+use crate::show;
+use crate::tls::Certificate;
 
 const CONFIG: &str = "config.toml";
 const KEY: &str = "key";
-const TOKEN: &str = "token";
+pub const TOKEN: &str = "token";
 
 /// Thousands of times what a reduction moves, and far less than a copy of a site's data.
 const EXPORT_BYTES_MAX: u64 = 1_000_000_000;
 
 /// The mode bit of a folder that all users share.
 const STICKY: u32 = 0o1000;
+const OWNERS_BITS: u32 = 0o700;
+const OTHERS_BITS: u32 = 0o077;
 
 /// Below the ports that systems hand to outgoing connections, one of which could otherwise be
 /// sitting on the server's port when it starts.
@@ -41,33 +46,53 @@ pub struct Config {
     pub roles: Vec<Role>,
     /// The most that one run may take out of the site.
     pub export_bytes_max: u64,
+    /// The institution's. Without one the server presents its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Certificate>,
 }
 
-pub struct Home(pub PathBuf);
+pub struct Home {
+    pub folder: PathBuf,
+    /// Which of the site's servers someone who has logged in wants to use.
+    pub coordinator: Option<String>,
+}
 
 impl Home {
     pub fn new(given: Option<PathBuf>) -> Self {
-        Self(given.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".dunlin")))
+        Self {
+            folder: given.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".dunlin")),
+            coordinator: None,
+        }
     }
 
+    /// Whether commands have a server to go to.
     pub fn exists(&self) -> bool {
-        self.0.join(CONFIG).exists()
+        self.has_server() || self.is_logged_in()
+    }
+
+    fn has_server(&self) -> bool {
+        self.folder.join(CONFIG).exists()
+    }
+
+    pub fn check_unused(&self) -> Result<()> {
+        // A home is closed to other users, which would be no way to treat a folder such as /tmp.
+        let is_shared = fs::metadata(&self.folder).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
+        let error = if self.has_server() {
+            Error::invalid("a server has its home here already")
+                .remedy("start it with `dunlin serve`, or give another `--home`")
+        } else if self.is_logged_in() {
+            Error::invalid("someone has logged in here").remedy("use `dunlin logout`, or give another `--home`")
+        } else if is_shared || [KEY, TOKEN].iter().any(|name| self.folder.join(name).exists()) {
+            Error::invalid("this folder is in other use").remedy("give `--home` a new one")
+        } else {
+            return Ok(());
+        };
+        Err(error.in_file(self.folder.display()))
     }
 
     pub fn init(&self, init: Init) -> Result<Config> {
         ids::check_name("server", &init.name)?;
-        if self.exists() {
-            return Err(Error::invalid("a server has its home here already")
-                .in_file(self.0.display())
-                .remedy("start it with `dunlin serve`, or give another `--home`"));
-        }
-        // A home is closed to other users, which would be no way to treat a folder such as /tmp.
-        let is_shared = fs::metadata(&self.0).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
-        if is_shared || [KEY, TOKEN].iter().any(|name| self.0.join(name).exists()) {
-            return Err(Error::invalid("this folder is in other use")
-                .in_file(self.0.display())
-                .remedy("give `--home` a new one"));
-        }
+        self.check_unused()?;
         let (host, listen) = listen_address(&init.listen)?;
         let host = match init.address {
             Some(address) if address.parse::<Ipv6Addr>().is_ok() => format!("[{address}]"),
@@ -79,37 +104,54 @@ impl Home {
             None => host,
         };
         let roles = Role::ALL.into_iter().filter(|role| init.roles.contains(role)).collect();
+        let tls = match init.certificate.zip(init.key) {
+            Some((certificate, key)) => Some(Certificate { certificate: absolute(certificate)?, key: absolute(key)? }),
+            None => None,
+        };
         let config = Config {
             name: init.name,
             listen,
             url: format!("http://{host}:{}", listen.port()),
             roles,
             export_bytes_max: EXPORT_BYTES_MAX,
-        };
-        let (key, mut token) = (Identity::generate().to_bytes(), [0; 32]);
-        getrandom::fill(&mut token).map_err(|error| Error::internal(error.to_string()))?;
+            tls,
+        }
+        .secured();
+        let key = Identity::generate().to_bytes();
         // Trying the settings out now saves a home that `serve` would refuse.
-        Network::open(config.settings(Identity::from_bytes(&key)?, Arc::new(MemoryShelf::default())))?;
+        Network::open(config.settings(Identity::from_bytes(&key)?, None, Arc::new(MemoryShelf::default())))?;
+        self.certificate(&config)?.server()?;
 
-        let folder = Folder::open(&self.0)?;
+        let folder = Folder::open(&self.folder)?;
         folder.put(KEY, &key)?;
-        folder.put(TOKEN, hex::encode(token).as_bytes())?;
+        folder.put(TOKEN, dunlin_web::secret()?.as_bytes())?;
         folder.put(CONFIG, toml::to_string(&config).map_err(|error| Error::internal(error.to_string()))?.as_bytes())?;
         Ok(config)
     }
 
     pub fn config(&self) -> Result<Config> {
-        if !self.exists() {
-            return Err(Error::not_found(format!("no server has its home in {}", self.0.display()))
-                .remedy("make one with `dunlin init --name NAME`, or point to one with `--home`; local files need none, and are named as `GLOB#VARIABLE`"));
+        if !self.has_server() {
+            return Err(Error::not_found(format!("no server has its home in {}", self.folder.display()))
+                .remedy("make one with `dunlin init --name NAME`, use one with `dunlin login LINK`, or point to one with `--home`; local files need none, and are named as `GLOB#VARIABLE`"));
         }
-        let path = self.0.join(CONFIG);
+        let path = self.folder.join(CONFIG);
         toml::from_str(&read_text(&path)?)
+            .map(Config::secured)
             .map_err(|error| Error::invalid(error.to_string().trim_end()).in_file(path.display()))
     }
 
+    pub fn certificate(&self, config: &Config) -> Result<Certificate> {
+        match &config.tls {
+            Some(Certificate { certificate, key }) => {
+                Ok(Certificate { certificate: self.folder.join(certificate), key: self.folder.join(key) })
+            }
+            None => Certificate::own(&self.folder, config.host()),
+        }
+    }
+
     pub fn identity(&self) -> Result<Identity> {
-        let path = self.0.join(KEY);
+        let path = self.folder.join(KEY);
+        make_private(&path)?;
         fs::read(&path)
             .map_err(Error::from)
             .and_then(|key| Identity::from_bytes(&key))
@@ -117,8 +159,10 @@ impl Home {
     }
 
     pub fn token(&self) -> Result<String> {
-        let path = self.0.join(TOKEN);
+        let path = self.folder.join(TOKEN);
         let token = read_text(&path)?.trim().to_owned();
+        make_private(&self.folder)?;
+        make_private(&path)?;
         if token.len() < 16 {
             return Err(Error::invalid("the token is too short to be safe")
                 .in_file(path.display())
@@ -128,12 +172,20 @@ impl Home {
     }
 
     pub fn shelf(&self, name: &str) -> Result<Arc<dyn Shelf>> {
-        Ok(Arc::new(Folder::open(&self.0.join(name))?))
+        Ok(Arc::new(Folder::open(&self.folder.join(name))?))
     }
 
-    /// The admin's way to the running server.
+    /// The way to the running server: as its admin in its own home, else as whoever logged in.
     pub fn client(&self) -> Result<Client> {
-        let mut address = self.config()?.listen;
+        if self.is_logged_in() {
+            return self.users_client();
+        }
+        let config = self.config()?;
+        if self.coordinator.as_ref().is_some_and(|wanted| *wanted != config.name) {
+            return Err(Error::invalid(format!("the token in this home is good only at {}", config.name))
+                .remedy("leave `--server` out, or log in as a user with another `--home`"));
+        }
+        let mut address = config.listen;
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() {
                 IpAddr::V4(Ipv4Addr::LOCALHOST)
@@ -141,14 +193,59 @@ impl Home {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        Ok(Client::new(&format!("http://{address}"), &self.token()?))
+        let (url, certificate) = if address.ip().is_loopback() {
+            (format!("http://{address}"), None)
+        } else {
+            (format!("https://{address}"), Some(hex::encode(self.certificate(&config)?.fingerprint()?)))
+        };
+        Ok(Client::new(&Endpoint { name: config.name, url, certificate }, &self.token()?))
     }
 }
 
 impl Config {
-    pub fn settings(&self, identity: Identity, shelf: Arc<dyn Shelf>) -> Settings {
-        Settings { identity, name: self.name.clone(), roles: self.roles.clone(), url: self.url.clone(), shelf }
+    fn host(&self) -> &str {
+        let authority = self.url.split_once("://").map_or(&*self.url, |(_, rest)| rest);
+        authority.rsplit_once(':').map_or(authority, |(host, _)| host).trim_matches(['[', ']'])
     }
+
+    /// With an https URL wherever one is due, so that editing an address cannot turn TLS off.
+    fn secured(mut self) -> Self {
+        let is_loopback = self.host() == "localhost" || self.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if !is_loopback || !self.listen.ip().is_loopback() || self.tls.is_some() {
+            self.url = self.url.replacen("http://", "https://", 1);
+        }
+        self
+    }
+
+    pub fn settings(&self, identity: Identity, certificate: Option<[u8; 32]>, shelf: Arc<dyn Shelf>) -> Settings {
+        Settings {
+            identity,
+            name: self.name.clone(),
+            roles: self.roles.clone(),
+            url: self.url.clone(),
+            certificate,
+            shelf,
+        }
+    }
+}
+
+pub fn is_private(metadata: &fs::Metadata) -> bool {
+    metadata.permissions().mode() & OTHERS_BITS == 0
+}
+
+/// Closes a home, or a secret in it, to other users.
+pub fn make_private(path: &Path) -> Result<()> {
+    if let Some(metadata) = fs::metadata(path).ok().filter(|metadata| !is_private(metadata)) {
+        fs::set_permissions(path, fs::Permissions::from_mode(metadata.permissions().mode() & OWNERS_BITS)).map_err(
+            |error| {
+                Error::invalid(format!("is open to other users, and cannot be closed: {error}"))
+                    .in_file(path.display())
+                    .remedy("have its owner run `chmod go=` on it")
+            },
+        )?;
+        show::warn([format!("{} was open to other users, and is now its owner's alone", path.display())]);
+    }
+    Ok(())
 }
 
 pub fn read_text(path: &Path) -> Result<String> {

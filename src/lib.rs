@@ -6,9 +6,11 @@ mod demo;
 mod door;
 mod home;
 mod local;
+mod login;
 pub mod roles;
 mod server;
 mod show;
+mod tls;
 
 use std::process::ExitCode;
 

@@ -3,10 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_common::{Error, Result};
+use dunlin_common::api::Endpoint;
+use dunlin_common::transport::Service;
+use dunlin_common::{Digest, Error, Result};
 use dunlin_network::Network;
 use dunlin_processor::Compute;
-use dunlin_web::Api;
+use dunlin_web::{Api, AuditLog, Users};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
@@ -34,16 +36,24 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
             Error::invalid(format!("cannot listen on {}: {error}", config.listen))
                 .remedy("if this server is not running already, change `listen` and `url` in its config.toml")
         })?;
-        let token = home.token()?;
-        let network = Network::open(config.settings(home.identity()?, home.shelf("members")?))?;
-        let (roles, handler) = roles::assemble(roles::Setting {
+        let admin_token = Digest::of(home.token()?.as_bytes());
+        let certificate = home.certificate(&config)?;
+        let tls = certificate.server()?;
+        let pin = Some(certificate.fingerprint()?).filter(|_| config.tls.is_none() && config.url.starts_with("https:"));
+        let endpoint = Endpoint { name: config.name.clone(), url: config.url.clone(), certificate: pin.map(hex::encode) };
+        let audit = Arc::new(AuditLog::new(&home.folder));
+        let network = Network::open(config.settings(home.identity()?, pin, home.shelf("members")?))?;
+        let (roles, mut handler) = roles::assemble(roles::Setting {
             transport: network.clone(),
             shelf: &|name| home.shelf(name),
             compute: Compute::pool,
-            audit: Arc::new(parking_lot::Mutex::new(Vec::new())),
+            audit: audit.clone(),
             export_bytes_max: config.export_bytes_max,
         })?;
+        let users = Users::open(&roles, home.shelf("users")?)?;
+        handler.0.push((Service::Users, users.clone()));
         let connections = network.serve(listener, Arc::new(handler))?;
+        users.clone().start().await;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stdin_closes = async {
             if !until_stdin_closes {
@@ -53,7 +63,7 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
         };
         show::line(format_args!("ready {}", config.url))?;
         tokio::select! {
-            () = dunlin_web::serve(Api { roles, admissions: Box::new(Door(network)), token }, connections) => {}
+            () = dunlin_web::serve(Api { roles, admissions: Box::new(Door(network)), users, audit, admin_token, endpoint }, tls, connections) => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
             _ = stdin_closes => {}

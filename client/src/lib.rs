@@ -1,17 +1,24 @@
 //! A blocking client for the HTTP API, which the commands use.
 
+mod connection;
 mod membership;
+mod people;
 mod sharing;
 
 use std::io::{self, Write};
 use std::time::Duration;
 
-use dunlin_common::api::{Failure, Preview, Run, Submission};
+use dunlin_common::api::{Endpoint, Failure, Preview, Run, Submission};
 use dunlin_common::{Error, Result, RunId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
+use ureq::typestate::{WithBody, WithoutBody};
+use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, Body, RequestBuilder};
+
+use crate::connection::{Cautious, Distrust};
+pub use crate::connection::{cryptography, fingerprint};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -23,14 +30,16 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(url: &str, token: &str) -> Self {
+    pub fn new(server: &Endpoint, token: &str) -> Self {
         // A proxy from the environment, or a redirect, would be handed the token.
         let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECT_PATIENCE));
-        Self { agent: config.build().into(), url: url.into(), authorization: format!("Bearer {token}") }
+        let connector = Cautious { pin: server.certificate.clone() };
+        let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+        Self { agent, url: server.url.clone(), authorization: format!("Bearer {token}") }
     }
 
     pub fn plan(&self, submission: &Submission) -> Result<Preview> {
@@ -58,7 +67,7 @@ impl Client {
     /// Writes an output, wherever it is held, as `nc`, `npy` or `csv`.
     pub fn download(&self, uri: &str, format: &str, target: &mut dyn Write) -> Result<()> {
         let request = self.agent.get(self.at("/api/value")).query("uri", uri).query("format", format);
-        let body = self.body(request.header("authorization", &self.authorization).call())?;
+        let body = self.call(request)?;
         io::copy(&mut body.into_reader(), target)
             .map(drop)
             .map_err(|error| Error::internal(format!("cannot save {uri}: {error}")))
@@ -69,18 +78,22 @@ impl Client {
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.parse(self.body(self.agent.get(self.at(path)).header("authorization", &self.authorization).call())?)
+        self.parse(self.call(self.agent.get(self.at(path)))?)
+    }
+
+    fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.parse(self.call(self.agent.delete(self.at(path)))?)
+    }
+
+    fn call(&self, request: RequestBuilder<WithoutBody>) -> Result<Body> {
+        self.body(request.header("authorization", &self.authorization).call())
     }
 
     fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         self.send(self.agent.post(self.at(path)), body)
     }
 
-    fn send<T: DeserializeOwned>(
-        &self,
-        request: RequestBuilder<ureq::typestate::WithBody>,
-        body: &impl Serialize,
-    ) -> Result<T> {
+    fn send<T: DeserializeOwned>(&self, request: RequestBuilder<WithBody>, body: &impl Serialize) -> Result<T> {
         let json = serde_json::to_vec(body).map_err(|error| Error::internal(error.to_string()))?;
         self.parse(self.body(
             request.header("authorization", &self.authorization).content_type("application/json").send(&json[..]),
@@ -88,9 +101,16 @@ impl Client {
     }
 
     fn body(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Body> {
-        let response = response.map_err(|error| {
-            Error::unreachable(format!("the server at {} does not answer: {error}", self.url))
-                .remedy("start it with `dunlin serve`")
+        let response = response.map_err(|error| match error {
+            ureq::Error::Other(why) if why.is::<Distrust>() => Error::invalid(format!(
+                "nothing was sent to {}, because {why}",
+                self.url
+            ))
+            .remedy(
+                "ask the site's admin for a fresh login link; an admin who changed the certificate restarts the server",
+            ),
+            _ => Error::unreachable(format!("the server at {} does not answer: {error}", self.url))
+                .remedy("start it with `dunlin serve`, or ask its admin to"),
         })?;
         let (status, mut body) = (response.status(), response.into_body());
         if status.is_success() {

@@ -1,57 +1,38 @@
 //! What each command does.
 
 pub mod membership;
+pub mod people;
 pub mod run;
 mod save;
+pub mod sharing;
 
 use std::time::Duration;
 
-use dunlin_common::api::{Publication, Submission};
+use dunlin_common::api::Submission;
 use dunlin_common::{Error, Result, RunId};
 use dunlin_store::Format;
 
-use crate::cli::{Cli, Command, Publish};
+use crate::cli::{Cli, Command};
 use crate::home::Home;
-use crate::local::Local;
 use crate::{demo, server, show};
 
-pub fn execute(Cli { home, json, command }: Cli) -> Result<()> {
-    let home = Home::new(home);
+pub fn execute(Cli { home, coordinator, json, command }: Cli) -> Result<()> {
+    let home = Home { coordinator, ..Home::new(home) };
     match command {
         Command::Demo => demo::demo(json),
         Command::Init(init) => show::report(json, &home.init(init)?, |config| {
             format!(
                 "{} has its home in {}, and will answer at {} once `dunlin serve` runs",
                 config.name,
-                home.0.display(),
+                home.folder.display(),
                 config.url
             )
         }),
         Command::Serve { until_stdin_closes } => server::serve(&home, until_stdin_closes),
+        Command::People(command) => people::execute(&home, command, json),
         Command::Membership(command) => membership::execute(&home, command, json),
-        Command::Publish(Publish { name, files, reading, allow, contributors }) => {
-            let (files, as_set) = (dunlin_store::absolute(&files)?, reading.kind.is_some());
-            let dataset = [home.client()?.publish(&Publication {
-                name,
-                files,
-                along: reading.along,
-                as_set,
-                allow,
-                contributors,
-            })?];
-            show::problems(&dataset);
-            show::report(json, &dataset[0], |_| show::datasets(&dataset))
-        }
-        Command::Datasets => {
-            let datasets = home.client()?.datasets()?;
-            show::problems(&datasets);
-            show::report(json, &*datasets, show::datasets)
-        }
-        Command::Functions => {
-            let functions = if home.exists() { home.client()?.functions()? } else { Local::start()?.functions() };
-            show::report(json, &*functions, show::functions)
-        }
-        Command::Workflows { name: None } => show::report(json, &*dunlin_coordinator::workflows(), show::workflows),
+        Command::Sharing(command) => sharing::execute(&home, command, json),
+Command::Workflows { name: None } => show::report(json, &*dunlin_coordinator::workflows(), show::workflows),
         Command::Workflows { name: Some(workflow) } => {
             let source = dunlin_coordinator::workflow_source(&Submission {
                 workflow,

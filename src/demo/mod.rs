@@ -28,15 +28,17 @@ struct Site {
 
 impl Site {
     fn start(name: &str, folder: &Path) -> Result<Self> {
-        let home = Home(folder.join("home"));
+        let home = Home::new(Some(folder.join("home")));
         let config = home.init(Init {
             name: name.into(),
             listen: "127.0.0.1:0".into(),
             address: None,
             roles: Role::ALL.into(),
+            certificate: None,
+            key: None,
         })?;
         let mut serve = Command::new(std::env::current_exe()?);
-        serve.args(["serve", "--until-stdin-closes", "--home"]).arg(&home.0).env("DUNLIN_LOG", "error");
+        serve.args(["serve", "--until-stdin-closes", "--home"]).arg(&home.folder).env("DUNLIN_LOG", "error");
         let client = home.client()?;
         let mut site = Self { process: serve.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?, client };
         let greeting =

@@ -1,36 +1,34 @@
 //! The HTTP API, on the connections that the server's one port did not take for its peers.
 
+mod audit;
+mod connection;
+mod guard;
 mod publish;
+mod refusal;
 mod routes;
+mod users;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
-use dunlin_common::access::{ADMIN, Rank};
-use dunlin_common::api::Failure;
+use axum::middleware;
+use axum::routing::any;
+use dunlin_common::access::Rank;
+use dunlin_common::api::Endpoint;
 use dunlin_common::audit::Audit;
 use dunlin_common::transport::{Role, Transport};
-use dunlin_common::{Error, Kind, Result, text};
+use dunlin_common::{Digest, Error, Result, text};
 use dunlin_coordinator::{Catalogue, Coordinator};
 use dunlin_processor::Processor;
 use dunlin_store::Store;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
 
+pub use crate::audit::AuditLog;
 pub use crate::publish::publish;
+use crate::refusal::Refusal;
 pub use crate::routes::{Admissions, Caller, Route, routes};
-
-/// How long a connection may take over a request's head, or lie idle between requests.
-const HEADER_PATIENCE: Duration = Duration::from_secs(30);
+pub use crate::users::{Users, secret};
 
 /// The roles that a server plays.
 pub struct Roles {
@@ -60,82 +58,27 @@ impl Roles {
 pub struct Api {
     pub roles: Roles,
     pub admissions: Box<dyn Admissions>,
-    /// The admin's.
-    pub token: String,
+    pub users: Arc<Users>,
+    pub audit: Arc<AuditLog>,
+    /// The hash of the server's own token.
+    pub admin_token: Digest,
+    /// Where this server's own users reach it, which is never through a relay.
+    pub endpoint: Endpoint,
 }
 
-/// Whether a connection's bytes never left this machine.
-#[derive(Clone, Copy)]
-struct IsLocal(bool);
-
-pub async fn serve(api: Api, mut connections: Receiver<(TcpStream, SocketAddr)>) {
+pub async fn serve(api: Api, tls: Arc<rustls::ServerConfig>, sockets: Receiver<(TcpStream, SocketAddr)>) {
     let api = Arc::new(api);
-    let router =
-        routes().into_iter().fold(axum::Router::new(), |router, route| router.route(route.path, route.handler));
-    let router = router
-        .fallback(async || Refusal(Error::not_found("there is nothing at this path")))
-        .layer(middleware::from_fn_with_state(api.clone(), guard))
-        .with_state(api);
-    while let Some((stream, peer)) = connections.recv().await {
-        let is_local =
-            peer.ip().to_canonical().is_loopback() || stream.local_addr().is_ok_and(|own| own.ip() == peer.ip());
-        let service = TowerToHyperService::new(router.clone().layer(Extension(IsLocal(is_local))));
-        tokio::spawn(async move {
-            let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
-            if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
-                tracing::debug!(%peer, "an HTTP connection ended badly: {error}");
-            }
-        });
-    }
-}
-
-async fn guard(
-    State(api): State<Arc<Api>>,
-    Extension(IsLocal(is_local)): Extension<IsLocal>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    if !is_local {
-        let refusal = Error::forbidden("HTTP is not encrypted, so it is answered only on the server's own machine");
-        return Refusal(refusal.remedy("work there, through an SSH tunnel, or through your own site's server"))
-            .into_response();
-    }
-    let presented = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    // BLAKE3 hashes compare in constant time.
-    let is_admin = |(scheme, token): (&str, &str)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && blake3::hash(token.trim().as_bytes()) == blake3::hash(api.token.as_bytes())
-    };
-    if presented.is_some_and(is_admin) {
-        request.extensions_mut().insert(Caller { name: ADMIN.into(), rank: Rank::Admin });
-        return next.run(request).await;
-    }
-    let refusal = Error::forbidden("this needs a valid token")
-        .remedy("send `Authorization: Bearer TOKEN`, with the text of the file `token` in the server's home");
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Refusal(refusal)).into_response()
-}
-
-struct Refusal(Error);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let status = match self.0.kind() {
-            Kind::Invalid => StatusCode::BAD_REQUEST,
-            Kind::NotFound => StatusCode::NOT_FOUND,
-            Kind::Forbidden => StatusCode::FORBIDDEN,
-            Kind::Unreachable => StatusCode::BAD_GATEWAY,
-            Kind::Cancelled => StatusCode::CONFLICT,
-            Kind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (status, Json(Failure { error: self.0.to_string(), detail: self.0 })).into_response()
-    }
+    let guard = |least: Option<Rank>| middleware::from_fn_with_state((api.clone(), least), guard::guard);
+    let nothing = async || Refusal::from(Error::not_found("there is no route with this method and path"));
+    let nothing = any(nothing).layer(guard(Some(Rank::Viewer)));
+    let router = routes()
+        .into_iter()
+        .fold(axum::Router::new(), |router, route| {
+            router.route(route.path, route.handler.route_layer(guard(route.rank)))
+        })
+        .method_not_allowed_fallback(nothing.clone())
+        .fallback(nothing);
+    connection::accept(router.with_state(api), tls.into(), sockets).await;
 }
 
 /// For work that reads or writes whole files.

@@ -28,6 +28,13 @@ pub struct Submission {
     pub arguments: Ordered<String>,
 }
 
+impl Submission {
+    /// In the form that CF asks for: the time, then the command.
+    pub fn history(&self, time: impl std::fmt::Display, run: RunId) -> String {
+        format!("{time}: dunlin run {self} (run {run})")
+    }
+}
+
 /// As it follows `dunlin run`.
 impl std::fmt::Display for Submission {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -102,6 +102,11 @@ impl Shell {
         assert!(!self.path("never").exists());
     }
 
+    /// The token in the home, of a server or of a login.
+    pub fn token(&self) -> String {
+        std::fs::read_to_string(self.path("home/token")).unwrap()
+    }
+
     pub fn save(&self, name: &str, text: &str) {
         std::fs::write(self.path(name), text).unwrap();
     }
@@ -135,8 +140,12 @@ impl std::ops::Deref for Site {
 
 impl Site {
     pub fn start(name: &str, roles: &str) -> Self {
+        Self::start_with(&["--name", name, "--listen", "127.0.0.1:0", "--roles", roles])
+    }
+
+    pub fn start_with(init: &[&str]) -> Self {
         let mut site = Self { server: None, shell: Shell::new(), url: String::new() };
-        site.ok(&["init", "--name", name, "--listen", "127.0.0.1:0", "--roles", roles]);
+        site.ok(&[&["init"], init].concat());
         site.serve();
         site
     }
@@ -156,6 +165,17 @@ impl Site {
 
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.server.as_ref().unwrap().0), signal).unwrap();
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.server.as_ref().unwrap().0.id()
+    }
+
+    /// Adds a user, who logs in from a machine of their own.
+    pub fn user(&self, name: &str, role: &str) -> Shell {
+        let laptop = Shell::new();
+        laptop.ok(&["login", &self.ok(&["user", "add", name, "--role", role])]);
+        laptop
     }
 
     pub fn join(&self, member: &Self) {

@@ -7,4 +7,8 @@ mod federation;
 mod harness;
 mod http;
 mod manual;
+mod people;
 mod public_data;
+mod ranks;
+mod sharing;
+mod tls;

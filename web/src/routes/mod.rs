@@ -1,6 +1,7 @@
 //! Every route, with the least rank that may use it. No handler is reachable but through this table.
 
 mod membership;
+mod people;
 mod runs;
 mod sharing;
 
@@ -13,7 +14,7 @@ use axum::routing::{MethodRouter, on};
 use axum::{Extension, Json};
 use dunlin_common::access::Rank;
 use dunlin_common::audit::Event;
-use dunlin_common::{Error, Result};
+use dunlin_common::{Digest, Error, Result};
 
 pub use self::membership::Admissions;
 use crate::{Api, Refusal};
@@ -27,22 +28,25 @@ type Who = Extension<Caller>;
 pub struct Caller {
     pub name: String,
     pub rank: Rank,
+    /// Its hash.
+    pub token: Digest,
 }
 
 pub struct Route {
     pub method: Method,
     pub path: &'static str,
-    pub rank: Rank,
+    /// `None` needs no token.
+    pub rank: Option<Rank>,
     pub(crate) handler: MethodRouter<Arc<Api>>,
 }
 
 fn route<T: 'static>(method: Method, path: &'static str, rank: Rank, handler: impl Handler<T, Arc<Api>>) -> Route {
     let filter = method.clone().try_into().expect("a standard method");
-    Route { method, path, rank, handler: on(filter, handler) }
+    Route { method, path, rank: Some(rank), handler: on(filter, handler) }
 }
 
 pub fn routes() -> Vec<Route> {
-    [membership::routes(), runs::routes(), sharing::routes()].into_iter().flatten().collect()
+    [membership::routes(), people::routes(), runs::routes(), sharing::routes()].into_iter().flatten().collect()
 }
 
 /// Makes a change and puts it in the audit log. It is carried through even if the client hangs

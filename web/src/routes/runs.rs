@@ -7,12 +7,13 @@ use axum::extract::{Path, Query};
 use axum::http::Method;
 use dunlin_common::RunId;
 use dunlin_common::access::Rank;
-use dunlin_common::api::{Preview, Run, Submission};
+use dunlin_common::api::{Content, Preview, Run, Submission};
 use dunlin_common::audit::Event;
 use dunlin_coordinator::Whose;
 use serde::Deserialize;
 
 use super::{Caller, Reply, Route, Shared, Who, change, route};
+use crate::audit::printable;
 
 /// The longest that one request waits for a run to end.
 const WAIT_SECONDS_MAX: u64 = 60;
@@ -32,12 +33,29 @@ fn whose(caller: &Caller) -> Whose<'_> {
     if caller.rank >= Rank::Operator { Whose::Anyone } else { Whose::User(&caller.name) }
 }
 
+/// Another user's run comes without its scalars, which are results too, and with the text that
+/// they wrote made harmless to a terminal.
+fn as_seen_by(caller: &Caller, mut run: Run) -> Run {
+    if run.user != caller.name {
+        let outputs = run.outputs.len();
+        run.outputs.retain(|_, output| !matches!(output.content, Content::Scalar { .. }));
+        if run.outputs.len() < outputs {
+            run.warnings.push(format!("its scalar outputs are shown only to {}", run.user));
+        }
+        run.workflow = printable(&run.workflow);
+        for text in run.error.iter_mut().chain(&mut run.warnings) {
+            *text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
+        }
+    }
+    run
+}
+
 async fn plan(api: Shared, caller: Who, Json(submission): Json<Submission>) -> Reply<Json<Preview>> {
     Ok(Json(api.roles.coordinator()?.preview(&caller.name, &submission).await?))
 }
 
 async fn runs(api: Shared, caller: Who) -> Reply<Json<Vec<Run>>> {
-    Ok(Json(api.roles.coordinator()?.runs(whose(&caller))))
+    Ok(Json(api.roles.coordinator()?.runs(whose(&caller)).into_iter().map(|run| as_seen_by(&caller, run)).collect()))
 }
 
 #[derive(Deserialize)]
@@ -61,6 +79,9 @@ async fn submit(
         ..Event::new(&*roles.transport, &roles.transport.me().user(&caller.name), "run", command, &Ok(()))
     });
     coordinator.submit(&caller.name, *id, submission).await?;
+    if api.users.read(|directory| directory.was_removed(&caller.name)) {
+        api.users.cancel_orphans();
+    }
     status(api, caller, id, wait).await
 }
 
@@ -70,11 +91,12 @@ async fn status(
     Path(id): Path<RunId>,
     Query(Wait { wait }): Query<Wait>,
 ) -> Reply<Json<Run>> {
-    Ok(Json(api.roles.coordinator()?.wait(whose(&caller), id, Duration::from_secs(wait.min(WAIT_SECONDS_MAX))).await?))
+    let patience = Duration::from_secs(wait.min(WAIT_SECONDS_MAX));
+    Ok(Json(as_seen_by(&caller, api.roles.coordinator()?.wait(whose(&caller), id, patience).await?)))
 }
 
 async fn cancel(api: Shared, caller: Who, Path(id): Path<RunId>) -> Reply<Json<Run>> {
     let (coordinator, canceller) = (api.roles.coordinator()?.clone(), caller.0.clone());
-    change(&api, &caller, ("cancel", id.to_string()), async move { coordinator.cancel(whose(&canceller), id).await })
-        .await
+    let cancel = async move { Ok(as_seen_by(&canceller, coordinator.cancel(whose(&canceller), id).await?)) };
+    change(&api, &caller, ("cancel", id.to_string()), cancel).await
 }
