@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use dunlin_common::access::ADMIN;
 use dunlin_common::api::{FunctionEntry, Preview, Publication, Run, Submission};
+use dunlin_common::ids::DataUri;
 use dunlin_common::shelf::MemoryShelf;
 use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
-use dunlin_common::{Digest, Error, Result, RunId, ServerId};
+use dunlin_common::{Digest, Error, Result, RunId, ServerId, Value};
 use dunlin_network::Identity;
 use dunlin_processor::Compute;
-use dunlin_store::Format;
 use futures::future::BoxFuture;
 use tokio::runtime::Runtime;
 
@@ -96,8 +96,8 @@ impl Local {
         })
     }
 
-    pub fn render(&self, uri: &str, format: Format) -> Result<Vec<u8>> {
-        self.runtime.block_on(self.roles.render(ADMIN, uri.parse()?, format))
+    pub fn output(&self, uri: &DataUri) -> Result<Value> {
+        Ok(self.runtime.block_on(self.roles.catalogue.output(ADMIN, uri))?.0)
     }
 
     pub fn functions(&self) -> Vec<FunctionEntry> {

@@ -2,17 +2,25 @@
 //!
 //! Encoded types must be flat: a recursive one would let a peer overflow the stack.
 
+use bincode::BorrowDecode;
 use bincode::config::{self, Config};
+use bincode::de::read::{Reader, SliceReader};
+use bincode::de::{Decoder, DecoderImpl};
+use bincode::serde::BorrowCompat;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// The largest message. It also bounds what a forged length can make the decoder allocate.
+/// The largest message.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 31;
 
+/// bincode charges a number its size in memory, which is at most this many times its encoding.
+const EXPANSION_MAX: usize = 16;
+const BUDGET_BYTES_MAX: usize = usize::MAX / 2;
+
 fn format() -> impl Config {
-    config::standard().with_limit::<MESSAGE_BYTES_MAX>()
+    config::standard().with_limit::<BUDGET_BYTES_MAX>()
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -20,9 +28,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    match bincode::serde::borrow_decode_from_slice(bytes, format()) {
-        Ok((value, used)) if used == bytes.len() => Ok(value),
-        Ok(_) => Err(Error::invalid("a message has bytes after its end")),
+    let mut decoder = DecoderImpl::new(SliceReader::new(bytes), format(), ());
+    // The limit is a constant, so all of it that this message cannot need is spent beforehand.
+    // A forged length then fails before anything is allocated for it.
+    let spent = decoder.claim_bytes_read(BUDGET_BYTES_MAX - bytes.len() * EXPANSION_MAX);
+    match spent.and_then(|()| BorrowCompat::<T>::borrow_decode(&mut decoder)) {
+        Ok(_) if decoder.reader().peek_read(1).is_some() => Err(Error::invalid("a message has bytes after its end")),
+        Ok(BorrowCompat(value)) => Ok(value),
         Err(error) => Err(Error::invalid(format!("a message cannot be decoded: {error}"))),
     }
 }
@@ -57,5 +69,23 @@ pub mod floats {
         }
 
         deserializer.deserialize_bytes(Floats)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forged_length_is_refused_before_it_is_allocated() {
+        let error = decode::<String>(&encode(&(1u64 << 30, 0u8))).unwrap_err();
+        assert!(error.message().contains("LimitExceeded"), "{error}");
+    }
+
+    #[test]
+    fn the_densest_encoding_is_within_the_budget() {
+        let zeros = vec![0i128; 1000];
+        assert_eq!(decode::<Vec<i128>>(&encode(&zeros)), Ok(zeros));
+        assert!(decode::<u8>(&[1, 2]).is_err());
     }
 }

@@ -75,6 +75,13 @@ pub enum DataId {
     Output { run: RunId, name: String },
 }
 
+impl DataId {
+    pub fn name(&self) -> &str {
+        let (Self::Dataset(name) | Self::Output { name, .. }) = self;
+        name
+    }
+}
+
 impl fmt::Display for DataUri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.id {

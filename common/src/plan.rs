@@ -92,7 +92,7 @@ impl PieceRange {
     }
 }
 
-/// The most pieces in one data set.
+/// The most pieces in one run.
 pub const PIECES_MAX: usize = 20_000_000;
 
 impl Source {
@@ -112,7 +112,8 @@ impl Source {
                     .all(|(range, &axis)| range.start <= range.end && range.end <= self.grid.shape[axis])
         };
         self.grid.check().is_ok()
-            && (1..=PIECES_MAX).contains(&self.pieces())
+            && self.pieces() > 0
+            && self.along.is_sorted_by(|a, b| a < b)
             && self.along.iter().all(|&axis| axis < rank)
             && self.parts.iter().all(|part| processors.contains(&part.processor))
             && self
@@ -131,6 +132,7 @@ impl Plan {
             && self.program.is_well_formed()
             && self.arguments.len() == self.program.inputs.len()
             && self.arguments.iter().all(known)
+            && self.sources.iter().map(|source| source.pieces()).fold(0, usize::saturating_add) <= PIECES_MAX
             && self.sources.iter().all(|source| source.is_well_formed(&self.processors))
     }
 }

@@ -17,6 +17,9 @@ pub type BlockId = usize;
 /// How deep blocks may lie inside one another. It bounds the executor's recursion.
 pub const NESTING_MAX: usize = 64;
 
+/// Parameters and captures of one block: more than a workflow can have operations to make.
+const INPUTS_MAX: usize = 1 << 17;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub name: String,
@@ -262,6 +265,9 @@ impl Program {
         let mut depths: Vec<usize> = Vec::new();
         for block in &self.blocks {
             let mut filled = block.params.saturating_add(block.captures);
+            if filled > INPUTS_MAX {
+                return false;
+            }
             let mut depth = 0;
             for op in &block.ops {
                 for closure in op.kind.closures() {

@@ -99,8 +99,7 @@ pub async fn plan(catalogue: &Catalogue, user: &str, run: RunId, submission: &Su
     processors.iter().zip(&documents).try_for_each(|(processor, services)| check_offers(processor, services, &used))?;
     let plan = Plan {
         run,
-        // In the form that CF asks for: the time, then the command.
-        history: format!("{:.0}: dunlin run {submission} (run {run})", jiff::Timestamp::now()),
+        history: submission.history(format_args!("{:.3}", jiff::Timestamp::now()), run),
         processors: processors.iter().map(|processor| processor.id).collect(),
         commutative: commutative_bodies(
             &program,

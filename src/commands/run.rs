@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use dunlin_client::Client;
 use dunlin_common::api::{Content, Ordered, Publication, Run, State, Submission};
+use dunlin_common::ids::DataUri;
 use dunlin_common::program::Type;
 use dunlin_common::{Error, Kind, Result, RunId};
 use dunlin_language::Param;
@@ -58,8 +59,18 @@ pub fn run(home: &Home, work: Work, out: &Out, detach: bool, json: bool) -> Resu
                     .remedy("leave `--detach` out, or publish the files at a server"))
             }
             Venue::Local(local, published) => {
-                let mut run = Run { arguments: submission.arguments, ..local.run(id, published)? };
-                write_outputs(&mut run, out, |uri, file| Ok(file.write_all(&local.render(uri, out.format)?)?));
+                let mut run = Run { arguments: submission.arguments.clone(), ..local.run(id, published)? };
+                // With the globs as they were typed, where the plan has the data sets made of them.
+                let history = submission.history(&run.submitted, id);
+                write_outputs(&mut run, out, |uri, file| {
+                    let uri: DataUri = uri.parse()?;
+                    Ok(file.write_all(&dunlin_store::write(
+                        uri.id.name(),
+                        &local.output(&uri)?,
+                        out.format,
+                        &history,
+                    )?)?)
+                });
                 for output in run.outputs.values_mut() {
                     // Nothing will answer for it once this process has gone, but its file.
                     output.uri = output

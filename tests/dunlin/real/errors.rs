@@ -99,6 +99,11 @@ fn local_mistakes_are_named() {
     let cube = fixtures::cube(rng, [4, 2, 2], 0.0);
     fixtures::write(&cube, &shell.path("r1.nc"));
     fixtures::write(&fixtures::cube(rng, [4, 2, 2], 0.0), &shell.path("r2.nc"));
+    shell.run(&["mean", "data=r1.nc#tas"]);
+    assert!(
+        String::from_utf8_lossy(&std::fs::read(shell.path("out/mean.nc")).unwrap())
+            .contains("dunlin run mean data=r1.nc#tas")
+    );
     shell.run_fails(&["mean", "data=r*.nc"], &["r1.nc", "r2.nc", "--along member"]);
     shell.run_fails(&["mean", "data=r1.nc#tos"], &["r1.nc", "`tos`", "tas"]);
     shell.run_fails(&["mean", "data=tas"], &["no server", "dunlin init"]);

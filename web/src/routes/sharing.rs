@@ -115,18 +115,10 @@ async fn value(api: Shared, caller: Who, Query(wanted): Query<Wanted>) -> Reply<
 
 async fn output(api: &Api, user: &str, uri: DataUri, format: Option<String>) -> Reply<Response> {
     let format = format.map_or(Ok(Format::NetCdf), |format| format.parse())?;
-    let bytes = api.roles.render(user, uri, format).await?;
+    let (value, history) = api.roles.catalogue.output(user, &uri).await?;
+    let bytes = blocking(move || dunlin_store::write(uri.id.name(), &value, format, &history)).await?;
     Ok(([(header::CONTENT_TYPE, format.media_type()), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], bytes)
         .into_response())
-}
-
-impl crate::Roles {
-    /// An output as the bytes of a file.
-    pub async fn render(&self, user: &str, uri: DataUri, format: Format) -> dunlin_common::Result<Vec<u8>> {
-        let (value, history) = self.catalogue.output(user, &uri).await?;
-        let (DataId::Output { name, .. } | DataId::Dataset(name)) = uri.id;
-        blocking(move || dunlin_store::write(&name, &value, format, &history)).await
-    }
 }
 
 async fn datasets(api: Shared, caller: Who) -> Reply<Json<Vec<Dataset>>> {
