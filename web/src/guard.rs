@@ -69,8 +69,9 @@ async fn admit(
         // A server that has only just joined its site has yet to hear of the users.
         api.users.catch_up().await;
     }
-    authorise(api, head, least)?;
-    connection.take_seat()?;
+    let is_own_token = authorise(api, head, least)?.name == ADMIN;
+    // Whoever has taken every seat must not keep out the admin who would remove them.
+    connection.take_seat().or_else(|crowded| if is_own_token { Ok(()) } else { Err(crowded) })?;
     let body = read(body, BODY_BYTES_MAX).await?;
     // Again, or holding a body back would outlast a removal.
     let caller = authorise(api, head, least)?;

@@ -9,7 +9,7 @@ use dunlin_common::services::Services;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::harness::{Site, deal, eventually, federation};
+use super::harness::{Shell, Site, deal, eventually, federation};
 use crate::fixtures;
 
 pub fn request(method: &str, url: &str, token: Option<&str>, body: &str) -> (u16, Vec<u8>) {
@@ -41,10 +41,10 @@ pub fn assert_refused(mut stream: TcpStream, status: u16, words: &str) {
 }
 
 /// All of a request's head but its blank line.
-fn head(line: &str, site: &Site) -> String {
+fn head(line: &str, sender: &Shell) -> String {
     format!(
         "{line} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\ncontent-type: application/json\r\n",
-        site.token()
+        sender.token()
     )
 }
 
@@ -185,11 +185,12 @@ fn oversized_truncated_and_nested_requests_are_refused_in_little_memory() {
 #[test]
 fn connections_are_limited_and_strangers_cannot_crowd_users_out() {
     let site = Site::start("oxford", "coordinator");
-    let peers = head("GET /api/peers", &site) + "\r\n";
+    let alice = site.user("alice", "viewer");
+    let peers = head("GET /api/peers", &alice) + "\r\n";
     let mut seated = vec![send(&site.url, &peers)];
     assert!(answers(&mut seated[0]));
     let strangers: Vec<TcpStream> = (0..300).map(|_| send(&site.url, "GET /")).collect();
-    assert_eq!(site.json(&["peers"])[0]["name"], "oxford");
+    alice.ok(&["peers"]);
     // One that had been left to time out would have been told so.
     assert!(!(&strangers[0]).read(&mut [0]).is_ok_and(|count| count > 0));
     drop(strangers);
@@ -203,8 +204,9 @@ fn connections_are_limited_and_strangers_cannot_crowd_users_out() {
     }
     assert_eq!(seated.len(), 512);
     assert_refused(send(&site.url, &peers), 503, "too many connections");
+    site.ok(&["user", "list"]);
     drop(seated);
-    eventually("there is room again", || site.attempt(&["peers"]).status == Some(0));
+    eventually("there is room again", || alice.attempt(&["peers"]).status == Some(0));
 }
 
 #[test]

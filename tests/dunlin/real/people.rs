@@ -1,8 +1,13 @@
 //! Users: logging in, what each may see, removal, several servers of a site, and the audit log.
 
+use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_common::transport::{Role, Router, Service, Transport};
+use dunlin_common::{Kind, Result, codec, naming};
+use dunlin_network::{Identity, Network, Settings};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -198,6 +203,39 @@ fn a_sites_servers_share_its_users_and_one_that_was_down_catches_up() {
     for site in [&first, &second] {
         assert_eq!(site.json(&["user", "list"]), json!([{"name": "bob", "role": "operator", "logins": 1}]));
     }
+}
+
+/// Takes a stopped server's place on the network, and tells oxford that alice has been removed.
+fn claim_removal(server: &Site) -> Option<Kind> {
+    let settings = Settings {
+        identity: Identity::from_bytes(&std::fs::read(server.path("home/key")).unwrap()).unwrap(),
+        name: "claimant".into(),
+        roles: Role::ALL.into(),
+        url: server.url.clone(),
+        certificate: None,
+        shelf: Arc::new(dunlin_store::Folder::open(&server.path("home/members")).unwrap()),
+    };
+    let directory = BTreeMap::from([(String::from("alice"), None::<()>)]);
+    let reply = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (network, listener) =
+            (Network::open(settings).unwrap(), tokio::net::TcpListener::bind("127.0.0.1:0").await);
+        network.serve(listener.unwrap(), Arc::new(Router::default())).unwrap();
+        let oxford = naming::find_server(&network.members(), "oxford").unwrap();
+        network.call(oxford, codec::encode(&(Service::Users, directory))).await.unwrap()
+    });
+    codec::decode::<Result<BTreeMap<String, Option<()>>>>(&reply).unwrap().err().map(|error| error.kind())
+}
+
+#[test]
+fn only_a_server_of_the_site_is_believed_about_its_users() {
+    let [oxford, mut second, mut leeds] = ["oxford", "oxford2", "leeds"].map(|name| Site::start(name, ALL_ROLES));
+    let alice = oxford.user("alice", "researcher");
+    leeds.join(&oxford);
+    second.ok(&["join", &oxford.ok(&["invite", "--same-site"])]);
+    leeds.kill();
+    second.kill();
+    assert_eq!((claim_removal(&leeds), status_with(&alice.token(), &oxford)), (Some(Kind::Forbidden), 200));
+    assert_eq!((claim_removal(&second), status_with(&alice.token(), &oxford)), (None, 401));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::in_project;
 const RANKS: [&str; 5] = ["anyone", "viewer", "researcher", "operator", "admin"];
 
 /// Written out apart from the routes themselves, so that a change to a rank has to be made twice.
-/// Logging out comes last, as it ends the tokens.
+/// Leaving and logging out come last, as they take no body and so really happen.
 const LEAST: &str = "
     anyone POST /api/login
     viewer GET /api/session
@@ -25,6 +25,10 @@ const LEAST: &str = "
     viewer GET /api/peers
     admin POST /api/tickets
     admin POST /api/join
+    admin POST /api/peers
+    operator GET /api/blocks
+    admin POST /api/blocks
+    operator GET /api/doctor
     viewer GET /api/workflows
     researcher POST /api/plan
     viewer GET /api/runs
@@ -46,6 +50,7 @@ const LEAST: &str = "
     admin POST /api/access
     viewer GET /api/functions
     admin POST /api/functions
+    admin POST /api/leave
     viewer DELETE /api/session";
 
 fn table() -> impl Iterator<Item = &'static str> {
