@@ -1,7 +1,7 @@
 //! Who is in the federation.
 
 use dunlin_common::Result;
-use dunlin_common::api::{Join, Joined, Peer, Ticket};
+use dunlin_common::api::{AddPeer, Block, Checkup, Invitation, Invite, Join, Joined, Left, Named, Peer, Ruled};
 
 use crate::Client;
 
@@ -10,11 +10,32 @@ impl Client {
         self.get("/api/peers")
     }
 
-    pub fn invite(&self) -> Result<Ticket> {
-        self.post("/api/tickets", &())
+    /// Gives all the peers, with any that were learnt from the one at `url`.
+    pub fn add_peer(&self, url: &str) -> Result<Vec<Peer>> {
+        self.post("/api/peers", &AddPeer { url: url.into() })
+    }
+
+    pub fn invite(&self, same_site: bool) -> Result<Invitation> {
+        self.post("/api/tickets", &Invite { same_site })
     }
 
     pub fn join(&self, join: &Join) -> Result<Joined> {
         self.post("/api/join", join)
+    }
+
+    pub fn leave(&self) -> Result<Left> {
+        self.post("/api/leave", &())
+    }
+
+    pub fn blocked(&self) -> Result<Vec<Named>> {
+        self.get("/api/blocks")
+    }
+
+    pub fn block(&self, block: &Block) -> Result<Ruled> {
+        self.post("/api/blocks", block)
+    }
+
+    pub fn doctor(&self) -> Result<Vec<Checkup>> {
+        self.get("/api/doctor")
     }
 }

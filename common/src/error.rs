@@ -73,6 +73,11 @@ impl Error {
         &self.0.message
     }
 
+    /// What `remedy` set.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
     /// Says what to do next. Like the other setters, it keeps what was set nearer the cause.
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
         self.0.remedy.get_or_insert_with(|| remedy.into());

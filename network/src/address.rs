@@ -1,21 +1,39 @@
 //! A server's URL, and where to dial it.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
-use dunlin_common::{Error, Result};
+use dunlin_common::{Error, Result, ServerId};
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 
 /// The longest name that DNS allows.
 const HOST_CHARS_MAX: usize = 253;
 
-/// Accepts `http://HOST:PORT` and nothing else, as URLs from other sites are printed and pasted.
+/// Accepts `http[s]://HOST:PORT` and nothing else, as URLs from other sites are printed and pasted.
 pub fn parse(url: &str) -> Result<Multiaddr> {
-    let address = url.strip_prefix("http://").and_then(|rest| rest.rsplit_once(':'));
+    let address = url.strip_prefix("http://").or(url.strip_prefix("https://")).and_then(|rest| rest.rsplit_once(':'));
     let address = address.and_then(|(name, number)| Some(Multiaddr::from_iter([host(name)?, port(number)?])));
     address.ok_or_else(|| {
         Error::invalid(format!("{url:?} cannot be the URL of a server"))
-            .remedy("write it as http://HOST:PORT, where HOST is a DNS name, an IPv4 address or [an IPv6 address]")
+            .remedy("write it as http[s]://HOST:PORT, where HOST is a DNS name, an IPv4 address or [an IPv6 address]")
+    })
+}
+
+/// The URL of a server that is reached through the relay at `url`.
+pub fn via(url: &str, server: ServerId) -> String {
+    format!("{url}/via/{server}")
+}
+
+/// Undoes `via`, and leaves any other URL as it is.
+pub fn split_via(url: &str) -> (&str, Option<ServerId>) {
+    let split = url.rsplit_once("/via/").and_then(|(relay, key)| Some((relay, hex::FromHex::from_hex(key).ok()?)));
+    split.map_or((url, None), |(relay, key)| (relay, Some(ServerId(key))))
+}
+
+/// Whether only its own machine could use a URL.
+pub fn is_loopback(url: &str) -> bool {
+    parse(split_via(url).0).ok().and_then(|address| host_and_port(&address)).is_some_and(|(host, _)| {
+        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     })
 }
 

@@ -35,6 +35,10 @@ impl Identity {
         self.0.clone().into()
     }
 
+    pub(crate) fn peer_id(&self) -> PeerId {
+        PublicKey::from(self.0.public()).to_peer_id()
+    }
+
     /// `claim` starts with a label, so that a signature made for one purpose serves no other.
     pub(crate) fn sign(&self, claim: &impl Serialize) -> Signature {
         let bytes = self.0.sign(&codec::encode(claim));
@@ -66,9 +70,9 @@ impl Signature {
     }
 }
 
-/// `None` if the bytes are not a key.
-pub fn peer_id(server: ServerId) -> Option<PeerId> {
-    Some(PublicKey::from(ed25519::PublicKey::try_from_bytes(&server.0).ok()?).to_peer_id())
+pub fn peer_id(server: ServerId) -> Result<PeerId> {
+    let key = ed25519::PublicKey::try_from_bytes(&server.0);
+    Ok(PublicKey::from(key.map_err(|_| Error::invalid(format!("{server} is not a server's key")))?).to_peer_id())
 }
 
 /// libp2p keeps a key as short as Ed25519's whole inside the peer's id. `None` for any other kind.

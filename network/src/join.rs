@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use dunlin_common::{Error, Kind, Result, ServerId, ids};
+use dunlin_common::api::Invitation;
+use dunlin_common::{Digest, Error, Kind, Result, ServerId, ids};
 use serde::{Deserialize, Serialize};
 
-use crate::Network;
-use crate::membership::{Application, Bundle};
+use crate::fact::{Bundle, Seat, Terms};
+use crate::gossip::Gossip;
+use crate::membership::Application;
 use crate::opening::{self, OPENING_TIMEOUT, Opening};
 use crate::peer::{DIAL_TIMEOUT, within};
 use crate::ticket::{Bearer, Secret, Ticket};
+use crate::{Network, address};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Joined {
@@ -25,8 +28,9 @@ pub enum Joined {
 /// A ticket, as it is shown to its inviter.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Claim {
-    pub secret: Secret,
-    /// See `Bearer`.
+    pub inviter: ServerId,
+    /// This and `outside` are a `Bearer`'s.
+    pub proof: Digest,
     pub outside: bool,
     /// `None` only asks who is in the group. With the signature, the inviter could merge unasked.
     pub application: Option<Application>,
@@ -34,7 +38,12 @@ pub struct Claim {
 
 #[derive(Serialize, Deserialize)]
 pub enum Verdict {
-    WouldAdmit { sites: Vec<String> },
+    /// With the inviter's term and site, and the names of all the sites in its group.
+    WouldAdmit {
+        term: u32,
+        site: ServerId,
+        sites: Vec<String>,
+    },
     Admitted(Bundle),
 }
 
@@ -44,20 +53,31 @@ fn unix_seconds() -> u64 {
 
 impl Network {
     /// A ticket that admits one server, or the group that it is in, within 24 hours.
-    pub fn invite(&self) -> Result<String> {
+    pub fn invite(&self, same_site: bool) -> Result<Invitation> {
         let mut secret = Secret::default();
         getrandom::fill(&mut secret).map_err(|error| Error::internal(format!("no random numbers: {error}")))?;
+        let state = self.ledger.read();
+        let own = state.members.own();
+        let url = own.relay.and_then(|relay| state.members.record(relay)).unwrap_or(own).url.clone();
+        // Whoever is at the URL passes the claim on, so the ticket need not say that it is a relay.
+        let ticket = Ticket { inviter: own.id(), secret, url, same_site };
         self.ledger.commit(|state| {
-            state.tickets.issue(&secret, unix_seconds());
+            state.tickets.issue(&ticket, unix_seconds());
             Ok(())
         })?;
-        let url = self.ledger.read().members.own().url.clone();
-        Ok(Ticket { inviter: self.identity.id(), secret, url }.to_string())
+        let warning = address::is_loopback(&ticket.url).then(|| {
+            format!(
+                "this ticket's address, {}, is loopback, so only a server on this machine can use it; for others, \
+                 change `listen` and `url` in config.toml and restart",
+                ticket.url
+            )
+        });
+        Ok(Invitation { ticket: ticket.to_string(), warnings: warning.into_iter().collect() })
     }
 
     /// Redeems a ticket, and returns when every live member of both groups lists every other.
     ///
-    /// If this server has other members and `confirmed` is false, it only checks the ticket.
+    /// If that would merge two groups and `confirmed` is false, it only checks the ticket.
     pub async fn join(&self, ticket: &str, confirmed: bool) -> Result<Joined> {
         let ticket: Ticket = ticket.parse()?;
         if ticket.inviter == self.identity.id() {
@@ -67,26 +87,50 @@ impl Network {
         let network = self.shared();
         let _turn = self.joining.lock().await;
         let state = self.ledger.read();
-        let applying = confirmed || state.members.others().next().is_none();
-        if applying {
-            // A disk that cannot be written must show before the inviter changes anything.
-            network.change(|ledger| ledger.commit(|_| Ok(())).map(|()| false)).await?;
+        let (view, inviter) = (&state.members, ticket.inviter);
+        let outside = view.record(inviter).is_none();
+        if view.own().blocks(inviter) {
+            return Err(Error::forbidden("this ticket is from a server that this site has blocked")
+                .remedy(format!("run `dunlin unblock {inviter}` first")));
         }
-        let claim = Claim {
-            secret: ticket.secret,
-            outside: state.members.record(ticket.inviter).is_none(),
-            application: applying.then(|| state.members.apply_to(ticket.inviter)),
+        let claim = Claim { inviter, proof: ticket.proof(view.own().id()), outside, application: None };
+        let Verdict::WouldAdmit { term, site, sites } = self.present(&ticket, claim.clone()).await? else {
+            return Err(unsigned("the inviter's answer"));
         };
-        match self.present(&ticket, claim).await? {
-            Verdict::WouldAdmit { sites } => {
-                sites.iter().try_for_each(|name| ids::check_name("site", name))?;
-                Ok(Joined::WouldMerge { ours: state.members.site_names(), theirs: sites })
-            }
-            Verdict::Admitted(group) => {
-                network.enter(ticket.inviter, group).await?;
-                network.announce_join(ticket.inviter).await;
-                Ok(Joined::Done)
-            }
+        let terms = Terms {
+            inviter: Seat { id: inviter, term },
+            joiner: view.own().seat,
+            site: ticket.same_site.then_some(site),
+        };
+        if ticket.same_site {
+            view.check_can_move(view.own().id(), site)?;
+        }
+        if outside && !confirmed && view.others().next().is_some() {
+            sites.iter().try_for_each(|name| ids::check_name("site", name))?;
+            return Ok(Joined::WouldMerge { ours: view.site_names(), theirs: sites });
+        }
+
+        // A disk that cannot be written must show before the inviter changes anything.
+        network.commit(|_| Ok(())).await?;
+        let application = Some(view.apply(terms));
+        let Verdict::Admitted(group) = self.present(&ticket, Claim { application, ..claim }).await? else {
+            return Err(unsigned("the inviter's answer"));
+        };
+        network
+            .commit(move |state| {
+                state.members.enter(terms, &group).then_some(()).ok_or_else(|| unsigned("the inviter's answer"))
+            })
+            .await?;
+        network.announce_join().await;
+        Ok(Joined::Done)
+    }
+
+    /// Tells everyone at once, and again if this server turns out to need a relay.
+    async fn announce_join(self: &Arc<Self>) {
+        let announced = self.ledger.read().members.own().stamp;
+        tokio::join!(self.spread(), self.check_reach());
+        if self.ledger.read().members.own().stamp != announced {
+            self.spread().await;
         }
     }
 
@@ -96,7 +140,7 @@ impl Network {
         let mut answer_lost = false;
         let failure = loop {
             let dial = async {
-                let mut connection = self.serving()?.dialler.dial(ticket.inviter, &ticket.url).await?;
+                let mut connection = self.serving()?.dialler.dial(None, address::parse(&ticket.url)?).await?;
                 Ok((connection.next_stream().await?, connection))
             };
             let (mut stream, _connection) = match within(DIAL_TIMEOUT, dial).await {
@@ -116,38 +160,49 @@ impl Network {
         let message = format!("the inviter at {} cannot be reached: {}{caveat}", ticket.url, failure.message());
         Err(Error::unreachable(message).remedy(
             "check that the same version of `dunlin serve` is running there and that no firewall blocks its port, \
-             then try the same ticket again",
+             then try the same ticket again; or invite that server from this one instead",
         ))
     }
 
-    async fn enter(self: &Arc<Self>, inviter: ServerId, group: Bundle) -> Result<()> {
-        self.change(move |ledger| {
-            ledger.commit(|state| {
-                state.members.merge(&group);
-                state.members.record(inviter).ok_or_else(|| unsigned("the inviter's answer")).map(drop)
-            })?;
-            Ok(true)
-        })
-        .await
+    /// Judges a claim, or passes it to an inviter for which this server is the relay.
+    pub(crate) async fn hear_claim(self: &Arc<Self>, bearer: ServerId, claim: Box<Claim>) -> Result<Verdict> {
+        let me = self.identity.id();
+        if self.record(claim.inviter).is_ok_and(|inviter| inviter.relay == Some(me)) {
+            return self.ask(claim.inviter, Gossip::Claim { bearer, claim }).await;
+        }
+        self.judge(bearer, *claim).await
     }
 
     /// The inviter's side. Nothing is told or changed unless the ticket is good.
     pub(crate) async fn judge(self: &Arc<Self>, from: ServerId, claim: Claim) -> Result<Verdict> {
-        let (bearer, now) = (Bearer { id: from, outside: claim.outside }, unix_seconds());
+        let (bearer, now) = (Bearer { id: from, proof: claim.proof, outside: claim.outside }, unix_seconds());
         let state = self.ledger.read();
-        state.tickets.check(&claim.secret, bearer, now)?;
+        let (view, own) = (&state.members, state.members.own());
+        if claim.inviter != own.id() {
+            return Err(Error::invalid("the server that made this ticket is no longer at the address in it")
+                .remedy("ask a member to run `dunlin invite` for a new one"));
+        }
+        let same_site = state.tickets.check(bearer, now)?;
+        if own.blocks(from) {
+            return Err(Error::forbidden("the inviter's site has blocked this server")
+                .remedy("ask its administrator to run `dunlin unblock`"));
+        }
+        if same_site {
+            view.check_can_move(from, own.site)?;
+        }
         let Some(application) = claim.application else {
-            return Ok(Verdict::WouldAdmit { sites: state.members.site_names() });
+            return Ok(Verdict::WouldAdmit { term: own.seat.term, site: own.site, sites: view.site_names() });
         };
-        let admitted = self.change(move |ledger| {
-            ledger.commit(|state| {
-                state.tickets.redeem(&claim.secret, bearer, now)?;
-                state.members.admit(from, application).then_some(()).ok_or_else(|| unsigned("the request to join"))
-            })?;
-            Ok(true)
+        let admitted = self.commit(move |state| {
+            state.tickets.redeem(bearer, now)?;
+            state
+                .members
+                .admit(from, same_site, application)
+                .then_some(())
+                .ok_or_else(|| unsigned("the request to join"))
         });
         admitted.await.map_err(|error| match error.kind() {
-            Kind::Internal => error.at_site(&state.members.own().name),
+            Kind::Internal => error.at_site(&own.name),
             _ => error,
         })?;
         Ok(Verdict::Admitted(self.ledger.read().members.bundle()))

@@ -12,6 +12,8 @@ use dunlin_common::codec::MESSAGE_BYTES_MAX;
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
+/// Room for the facts about over 20,000 members.
+pub const GOSSIP_BYTES_MAX: usize = 16 << 20;
 const HEADER_BYTES: usize = 13;
 /// With its header, a whole number of yamux's 16 KiB frames.
 pub const CHUNK_BYTES: usize = (64 << 10) - HEADER_BYTES;
@@ -26,10 +28,20 @@ pub enum Kind {
     Gossip,
     Reply,
     Ping,
+    /// A ping from an end that has no more use for the link.
+    Idle,
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Call, Self::Gossip, Self::Reply, Self::Ping];
+    const ALL: [Self; 5] = [Self::Call, Self::Gossip, Self::Reply, Self::Ping, Self::Idle];
+
+    fn bytes_max(self) -> usize {
+        match self {
+            Self::Call | Self::Reply => MESSAGE_BYTES_MAX,
+            Self::Gossip => GOSSIP_BYTES_MAX,
+            Self::Ping | Self::Idle => 0,
+        }
+    }
 }
 
 pub struct Outgoing {
@@ -85,7 +97,7 @@ pub async fn read(
         let (number, length) = (u64::from_le_bytes(number), u32::from_le_bytes([a, b, c, d]) as usize);
         let mut body = unfinished.remove(&(kind, number)).unwrap_or_default();
         let start = body.len();
-        if !(start..=MESSAGE_BYTES_MAX).contains(&length) {
+        if !(start..=kind.bytes_max()).contains(&length) {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let end = length.min(start + CHUNK_BYTES);

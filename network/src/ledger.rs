@@ -8,7 +8,8 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use crate::Settings;
-use crate::membership::{Bundle, Membership, Record};
+use crate::fact::{Bundle, Record, Seat};
+use crate::membership::Membership;
 use crate::ticket::Tickets;
 
 /// One record, so that a ticket is spent if and only if its admission is kept.
@@ -34,7 +35,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn open(Settings { identity, name, roles, url, shelf }: Settings) -> Result<Self> {
+    pub fn open(Settings { identity, name, roles, url, certificate, shelf }: Settings) -> Result<Self> {
         let id = identity.id();
         let empty = Stored { owner: id, members: Bundle::default(), tickets: Tickets::default() };
         let stored = shelf.load(KEY)?.unwrap_or(empty);
@@ -43,8 +44,23 @@ impl Ledger {
                 .in_file(KEY)
                 .remedy("restore this server's key from a backup"));
         }
-        let stamp = stored.members.record(id).map_or(0, |own| own.stamp).saturating_add(1);
-        let mut members = Membership::new(identity, Record { stamp, boot: fastrand::u64(..), id, name, url, roles })?;
+        let (seat, boot) = (Seat { id, term: 0 }, fastrand::u64(..));
+        let mut own = Record {
+            seat,
+            stamp: 1,
+            boot,
+            name,
+            url,
+            certificate,
+            roles,
+            site: id,
+            relay: None,
+            rulings: Default::default(),
+        };
+        if let Some(Record { seat, stamp, site, relay, rulings, .. }) = stored.members.record(id).cloned() {
+            own = Record { seat, stamp: stamp.saturating_add(1), site, relay, rulings, ..own };
+        }
+        let mut members = Membership::new(identity, own)?;
         members.merge(&stored.members);
         let state = RwLock::new(Arc::new(State { members, tickets: stored.tickets }));
         let ledger = Self { shelf, state, changing: Mutex::default() };
@@ -68,12 +84,28 @@ impl Ledger {
 
     /// Merges what another server says. True if anything changed.
     pub fn learn(&self, bundle: &Bundle) -> bool {
+        let own = self.read().members.own().clone();
+        let changed = self.note(|members| members.merge(bundle));
+        if changed && bundle.record(own.id()).is_some_and(|other| *other > own && other.boot != own.boot) {
+            tracing::warn!("others hold a later record of this server: it was restored, or a copy of it is running");
+        }
+        changed
+    }
+
+    pub fn advertise(&self, relay: Option<ServerId>) -> bool {
+        self.note(|members| {
+            members.amend(|own| own.relay = relay);
+            true
+        })
+    }
+
+    /// For what can be found out again, so that a full disk need not cut this server off.
+    fn note(&self, changed: impl FnOnce(&mut Membership) -> bool) -> bool {
         let _turn = self.changing.lock();
         let mut state = State::clone(&self.read());
-        if !state.members.merge(bundle) {
+        if !changed(&mut state.members) {
             return false;
         }
-        // It can be learnt again, so a full disk need not cut this server off from the others.
         if let Err(error) = self.save(&state) {
             tracing::warn!("the list of members cannot be saved: {error}");
         }
@@ -83,16 +115,15 @@ impl Ledger {
 
     fn show(&self, state: State) {
         let before = self.read();
-        for new in state.members.records().filter(|record| before.members.record(record.id).is_none()) {
-            tracing::info!("{} at {} is now a member", new.name, new.url);
-        }
-        if state.members.own().stamp != before.members.own().stamp {
-            tracing::warn!("others hold a later record of this server: it was restored, or a copy of it is running");
+        for (from, to, change) in [(&*before, &state, "now"), (&state, &*before, "no longer")] {
+            for record in to.members.records().filter(|record| from.members.record(record.id()).is_none()) {
+                tracing::info!("{} at {} is {change} a member", record.name, record.url);
+            }
         }
         *self.state.write() = Arc::new(state);
     }
 
     fn save(&self, State { members, tickets }: &State) -> Result<()> {
-        self.shelf.save(KEY, &Stored { owner: members.own().id, members: members.bundle(), tickets: tickets.clone() })
+        self.shelf.save(KEY, &Stored { owner: members.own().id(), members: members.bundle(), tickets: tickets.clone() })
     }
 }

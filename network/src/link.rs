@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use dunlin_common::Result;
+use dunlin_common::{Result, ServerId};
 use futures::AsyncReadExt;
 use futures::future::BoxFuture;
 use libp2p::Stream;
@@ -20,6 +20,10 @@ use crate::swarm::{Connection, connection_lost};
 const PING_SECONDS: u64 = 3;
 /// A link on which no byte arrives for this long is closed.
 const SILENT_SECONDS_MAX: u64 = 10;
+/// How long a link stays open after a call, ready for the next.
+const WARM_SECONDS: u64 = 60;
+/// How long after gossip, or after it was last held. Longer than a round.
+const HELD_SECONDS: u64 = 3;
 
 /// Answers a request. The future does all the work, so that the link can read on.
 pub type Answerer = Arc<dyn Fn(Kind, Vec<u8>) -> BoxFuture<'static, Vec<u8>> + Send + Sync>;
@@ -28,6 +32,11 @@ pub struct Link {
     /// Which life of the other server it leads to.
     pub boot: u64,
     pub since: Instant,
+    /// The relay that it runs through, if any.
+    pub relay: Option<ServerId>,
+    /// For how many more seconds this end wants it, calls under way apart.
+    lease_seconds: AtomicU64,
+    answering: AtomicUsize,
     small: mpsc::UnboundedSender<Outgoing>,
     large: mpsc::UnboundedSender<Outgoing>,
     next_number: AtomicU64,
@@ -43,6 +52,9 @@ impl Link {
         let link = Arc::new(Self {
             boot,
             since: Instant::now(),
+            relay: connection.relay,
+            lease_seconds: HELD_SECONDS.into(),
+            answering: AtomicUsize::default(),
             small,
             large,
             next_number: AtomicU64::default(),
@@ -82,8 +94,26 @@ impl Link {
         if !self.is_open() {
             return Err(connection_lost());
         }
+        self.used_for(kind);
         self.send(kind, number, request);
         reply.await.map_err(|_| connection_lost())
+    }
+
+    /// Keeps it open for the next few seconds. It closes once neither end has a use for it.
+    pub fn hold(&self) {
+        self.used_for(Kind::Gossip);
+    }
+
+    fn used_for(&self, kind: Kind) {
+        self.lease_seconds.fetch_max(if kind == Kind::Call { WARM_SECONDS } else { HELD_SECONDS }, Ordering::Relaxed);
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.waiting.lock().is_empty() || self.answering.load(Ordering::Relaxed) > 0
+    }
+
+    fn is_idle(&self) -> bool {
+        self.lease_seconds.load(Ordering::Relaxed) == 0 && !self.is_busy()
     }
 
     pub fn is_open(&self) -> bool {
@@ -109,7 +139,12 @@ impl Link {
         match kind {
             Kind::Call | Kind::Gossip => {
                 let (link, answer) = (self.clone(), answerer(kind, body));
-                tokio::spawn(async move { link.send(Kind::Reply, number, Arc::new(answer.await)) });
+                self.used_for(kind);
+                self.answering.fetch_add(1, Ordering::Relaxed);
+                tokio::spawn(async move {
+                    link.send(Kind::Reply, number, Arc::new(answer.await));
+                    link.answering.fetch_sub(1, Ordering::Relaxed);
+                });
             }
             Kind::Reply => {
                 let caller = self.waiting.lock().remove(&number);
@@ -117,7 +152,8 @@ impl Link {
                     let _ = caller.send(body);
                 }
             }
-            Kind::Ping => {}
+            Kind::Idle if self.is_idle() => self.close(),
+            Kind::Ping | Kind::Idle => {}
         }
     }
 
@@ -132,8 +168,10 @@ impl Link {
             } else if second - last_heard >= SILENT_SECONDS_MAX {
                 return;
             }
-            if second % PING_SECONDS == 0 {
-                self.send(Kind::Ping, 0, Arc::default());
+            let spend = |lease: u64| lease.checked_sub(1).filter(|_| !self.is_busy());
+            let just_ran_out = self.lease_seconds.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend) == Ok(1);
+            if just_ran_out || second % PING_SECONDS == 0 {
+                self.send(if self.is_idle() { Kind::Idle } else { Kind::Ping }, 0, Arc::default());
             }
         }
     }

@@ -14,22 +14,29 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
+use crate::fact::Record;
 use crate::lane::Kind;
-use crate::ledger::Ledger;
-use crate::membership::Record;
+use crate::ledger::{Ledger, State};
+use crate::membership::Membership;
 use crate::opening::OPENING_TIMEOUT;
 use crate::peer::Peer;
+use crate::port::Queues;
+use crate::reach::{CIRCUIT_DIALS_AT_ONCE, Reach};
+use crate::relay::Relays;
+use crate::rounds::Opinion;
 use crate::swarm::Dialler;
-use crate::{Identity, port, sockets};
+use crate::{Identity, address, port, sockets};
 
 pub struct Settings {
     pub identity: Identity,
     pub name: String,
     pub roles: Vec<Role>,
-    /// Where others dial this server: `http://HOST:PORT`, with a DNS name, IPv4 or `[IPv6]`.
+    /// Where others dial this server: `http[s]://HOST:PORT`, with a DNS name, IPv4 or `[IPv6]`.
     pub url: String,
+    /// See `Member::certificate`.
+    pub certificate: Option<[u8; 32]>,
     pub shelf: Arc<dyn Shelf>,
 }
 
@@ -41,6 +48,8 @@ pub struct Network {
     pub(crate) news: Notify,
     /// One join at a time, so that showing a ticket twice is not taken for a lost answer.
     pub(crate) joining: tokio::sync::Mutex<()>,
+    pub(crate) reach: tokio::sync::Mutex<Reach>,
+    pub(crate) circuit_dials: Semaphore,
     peers: Mutex<HashMap<ServerId, Arc<Peer>>>,
     serving: OnceLock<Serving>,
     this: Weak<Self>,
@@ -48,6 +57,7 @@ pub struct Network {
 
 pub(crate) struct Serving {
     pub dialler: Dialler,
+    pub relays: Relays,
     pub runtime: Handle,
     handler: Arc<dyn Handler>,
 }
@@ -62,6 +72,8 @@ impl Network {
             ledger,
             news: Notify::new(),
             joining: tokio::sync::Mutex::default(),
+            reach: tokio::sync::Mutex::default(),
+            circuit_dials: Semaphore::new(CIRCUIT_DIALS_AT_ONCE),
             peers: Mutex::default(),
             serving: OnceLock::new(),
             this: this.clone(),
@@ -76,18 +88,22 @@ impl Network {
         listener: TcpListener,
         handler: Arc<dyn Handler>,
     ) -> Result<mpsc::Receiver<(TcpStream, SocketAddr)>> {
-        let (to_swarm, accepted) = port::queue();
+        let [(links, for_links), (relaying, for_relaying), (others, for_others)] = [(); 3].map(|()| port::queue());
+        let (circuits, client) = libp2p::relay::client::new(self.identity.peer_id());
         let network = self.clone();
-        let dialler =
-            Dialler::start(&self.identity, sockets::transport(&self.identity, accepted)?, move |connection| {
-                tokio::spawn(tokio::time::timeout(OPENING_TIMEOUT, network.clone().answer_opening(connection)));
-            });
-        let serving = Serving { dialler, runtime: Handle::current(), handler };
+        let transport = sockets::for_relaying(&self.identity, for_relaying, move |id| network.record(id).is_ok())?;
+        let address = address::parse(&self.ledger.read().members.own().url)?;
+        let relays = Relays::start(&self.identity, address, transport, client);
+        let (network, transport) = (self.clone(), sockets::for_links(&self.identity, for_links, circuits)?);
+        let dialler = Dialler::start(&self.identity, transport, move |connection| {
+            tokio::spawn(tokio::time::timeout(OPENING_TIMEOUT, network.clone().answer_opening(connection)));
+        });
+        let serving = Serving { dialler, relays, runtime: Handle::current(), handler };
         self.serving.set(serving).map_err(|_| Error::internal("this server is already serving"))?;
-        let (to_others, others) = port::queue();
-        tokio::spawn(port::accept(listener, to_swarm, to_others));
+        tokio::spawn(port::accept(listener, Queues { links, relaying, others }));
         tokio::spawn(self.clone().gossip());
-        Ok(others)
+        tokio::spawn(self.clone().stay_reachable());
+        Ok(for_others)
     }
 
     pub(crate) fn shared(&self) -> Arc<Self> {
@@ -106,10 +122,10 @@ impl Network {
     }
 
     pub(crate) fn name_of(&self, id: ServerId) -> String {
-        self.record(id).map_or_else(|_| id.to_string(), |record| record.name)
+        self.ledger.read().members.name_of(id)
     }
 
-    /// Another member. From the first time that it is asked for, this server keeps in touch with it.
+    /// Another member.
     pub(crate) fn peer(&self, id: ServerId) -> Result<Arc<Peer>> {
         let mut peers = self.peers.lock();
         if let Some(peer) = peers.get(&id) {
@@ -117,9 +133,31 @@ impl Network {
         }
         self.record(id)?;
         let peer = Arc::new(Peer::new(id, self.shared()));
-        self.serving()?.runtime.spawn(peer.clone().keep_in_touch());
         peers.insert(id, peer.clone());
         Ok(peer)
+    }
+
+    pub(crate) fn opinion(&self) -> Opinion {
+        let peers = self.peers.lock();
+        let those = |hold: fn(&Peer) -> bool| peers.iter().filter(|(_, peer)| hold(peer)).map(|(id, _)| *id).collect();
+        Opinion { linked: those(|peer| peer.open_link().is_some()), down: those(|peer| !peer.is_alive()) }
+    }
+
+    /// Keeps open for another round the links to these members, and to the relays that are in use.
+    pub(crate) fn hold(&self, mut members: Vec<ServerId>) {
+        members.extend(self.peers.lock().values().flat_map(|peer| peer.relays()));
+        members.into_iter().filter_map(|id| self.peer(id).ok()?.open_link()).for_each(|link| link.hold());
+        if let Ok(serving) = self.serving() {
+            serving.relays.keep_only(self.opinion().linked);
+        }
+    }
+
+    /// Makes a change durable and then acts on it, or does neither.
+    pub(crate) async fn commit(
+        self: &Arc<Self>,
+        edit: impl FnOnce(&mut State) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.change(|ledger| ledger.commit(edit).map(|()| true)).await
     }
 
     /// Edits the ledger on a thread that may wait for the disk. `edit` says whether there is news.
@@ -131,7 +169,9 @@ impl Network {
         let task = tokio::task::spawn_blocking(move || {
             if edit(&network.ledger)? {
                 network.news.notify_one();
-                network.ledger.read().members.others().try_for_each(|member| network.peer(member).map(drop))?;
+                let mut peers = network.peers.lock();
+                let state = network.ledger.read();
+                peers.extract_if(|id, _| state.members.record(*id).is_none()).for_each(|(_, peer)| peer.close());
             }
             Ok(())
         });
@@ -140,10 +180,11 @@ impl Network {
 
     pub(crate) fn answer(self: Arc<Self>, from: ServerId, kind: Kind, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>> {
         let work = async move {
+            let from = self.member(from).ok_or_else(|| Error::forbidden("the caller is no longer a member"))?;
             if kind == Kind::Gossip {
-                return self.answer_gossip(&request).await;
+                return self.answer_gossip(from.id, &request).await;
             }
-            let from = Member { alive: true, ..self.describe(self.record(from)?) };
+            let from = Member { alive: true, ..from };
             let reply = self.serving()?.handler.clone().handle(from, request).await;
             check_size("reply", &reply).map(|()| reply)
         };
@@ -156,26 +197,50 @@ impl Network {
         }))
     }
 
-    fn describe(&self, Record { id, name, url, roles, stamp, boot: _ }: Record) -> Member {
+    pub(crate) fn describe(&self, view: &Membership, record: &Record) -> Member {
+        let (id, site) = (record.id(), view.site_of(record.id()));
+        // HTTP for a server behind a firewall is answered by its relay, with the relay's certificate.
+        let (url, certificate) = match record.relay.and_then(|relay| view.heard_of(relay)) {
+            Some(relay) => (address::via(&relay.url, id), relay.certificate),
+            None => (record.url.clone(), record.certificate),
+        };
         let alive = self.peers.lock().get(&id).is_none_or(|peer| peer.is_alive());
-        Member { id, site: id, site_name: name.clone(), name, url, certificate: None, roles, stamp, alive }
+        let (name, roles, stamp) = (record.name.clone(), record.roles.clone(), record.stamp);
+        Member { id, name, site, site_name: view.name_of(site), url, certificate, roles, stamp, alive }
     }
 }
 
 impl Transport for Network {
     fn me(&self) -> Member {
-        self.describe(self.ledger.read().members.own().clone())
+        let view = &self.ledger.read().members;
+        self.describe(view, view.own())
     }
 
     fn members(&self) -> Vec<Member> {
-        let mut members: Vec<_> =
-            self.ledger.read().members.records().map(|each| self.describe(each.clone())).collect();
+        let view = &self.ledger.read().members;
+        let mut members: Vec<_> = view.records().map(|record| self.describe(view, record)).collect();
         members.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
         members
     }
 
     fn member(&self, id: ServerId) -> Option<Member> {
-        self.record(id).ok().map(|record| self.describe(record))
+        let view = &self.ledger.read().members;
+        view.record(id).map(|record| self.describe(view, record))
+    }
+
+    fn discover<'a>(&'a self, url: &'a str) -> BoxFuture<'a, Result<Member>> {
+        Box::pin(async move {
+            let view = &self.ledger.read().members;
+            let is_there = |record: &&Record| match address::split_via(url) {
+                (_, Some(relayed)) => record.id() == relayed,
+                (url, None) => record.url == url,
+            };
+            let known = view.records().filter(is_there).map(|record| self.describe(view, record));
+            match known.max_by_key(|member| member.alive) {
+                Some(member) => Ok(member),
+                None => self.meet(url).await,
+            }
+        })
     }
 
     fn sign(&self, claim: Digest) -> Signature {

@@ -1,12 +1,12 @@
-//! Keeping in touch with one other member: dialling, redialling, and knowing whether it is alive.
+//! One other member: dialling it on demand, and knowing whether it is alive.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dunlin_common::{Error, Result, ServerId};
+use futures::future::BoxFuture;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::Network;
 use crate::lane::Kind;
@@ -15,10 +15,6 @@ use crate::swarm::no_answer;
 
 /// From looking up the name to being recognised as a member: about five round trips.
 pub const DIAL_TIMEOUT: Duration = Duration::from_millis(4500);
-const FIRST_DIAL_MILLISECONDS: Range<u64> = 200..1000;
-/// The pause between dials that no call asked for doubles from the first to the second.
-const REDIAL_PAUSE_MIN: Duration = Duration::from_millis(100);
-const REDIAL_PAUSE_MAX: Duration = Duration::from_secs(10);
 /// Two servers that dial each other at once keep both links, as closing one would repeat its calls.
 const LINKS_MAX: usize = 4;
 
@@ -86,26 +82,21 @@ impl Peer {
         });
     }
 
-    /// Holds a link open for ever, so that a death is noticed without a call.
-    pub async fn keep_in_touch(self: Arc<Self>) {
-        let mut changes = self.contact.subscribe();
-        let mut pause = REDIAL_PAUSE_MIN;
-        // Two servers learn of each other at the same moment, and one link between them is enough.
-        sleep(Duration::from_millis(fastrand::u64(FIRST_DIAL_MILLISECONDS))).await;
-        loop {
-            if let Ok(link) = self.link().await {
-                link.closed().await;
-                pause = REDIAL_PAUSE_MIN;
-                sleep(pause).await;
-            } else {
-                let _ = timeout(pause, changes.wait_for(|contact| contact.failure.is_none())).await;
-                pause = REDIAL_PAUSE_MAX.min(pause * 2);
-            }
-        }
+    pub fn open_link(&self) -> Option<Arc<Link>> {
+        self.contact.borrow().link()
     }
 
-    async fn link(self: &Arc<Self>) -> Result<Arc<Link>> {
-        if let Some(link) = self.contact.borrow().link() {
+    /// The relays that its open links run through.
+    pub fn relays(&self) -> Vec<ServerId> {
+        self.contact.borrow().links.iter().filter(|link| link.is_open()).filter_map(|link| link.relay).collect()
+    }
+
+    pub fn close(&self) {
+        self.contact.borrow().links.iter().for_each(|link| link.close());
+    }
+
+    pub async fn link(self: &Arc<Self>) -> Result<Arc<Link>> {
+        if let Some(link) = self.open_link() {
             return Ok(link);
         }
         let asked = Instant::now();
@@ -143,15 +134,19 @@ impl Peer {
         }
     }
 
-    async fn dial(self: Arc<Self>) {
-        let began = Instant::now();
-        let outcome = within(DIAL_TIMEOUT, self.network.greet(self.id)).await;
-        self.contact.send_modify(|contact| {
-            contact.dialling = false;
-            if let Err(error) = outcome {
-                self.note_failure(contact, began, error);
-            }
-        });
+    /// Boxed, because dialling through a relay may dial the relay.
+    fn dial(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let began = Instant::now();
+            let greet = async { self.network.greet(self.network.connect(&self.network.record(self.id)?).await?).await };
+            let outcome = within(DIAL_TIMEOUT, greet).await;
+            self.contact.send_modify(|contact| {
+                contact.dialling = false;
+                if let Err(error) = outcome {
+                    self.note_failure(contact, began, error);
+                }
+            });
+        })
     }
 
     fn note_failure(&self, contact: &mut Contact, began: Instant, error: Error) {

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -12,6 +13,8 @@ pub type Accepted = (TcpStream, SocketAddr);
 
 /// The length of `/multistream/1.0.0\n`. HTTP starts with a letter, and TLS with 22.
 const LIBP2P_FIRST_BYTE: u8 = 19;
+/// Sent before libp2p's own on a connection that is for relaying.
+pub const RELAY_FIRST_BYTE: u8 = 18;
 /// How long a connection may take to send its first byte and be taken from the queue.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUED_CONNECTIONS_MAX: usize = 128;
@@ -22,14 +25,20 @@ pub fn queue() -> (mpsc::Sender<Accepted>, mpsc::Receiver<Accepted>) {
     mpsc::channel(QUEUED_CONNECTIONS_MAX)
 }
 
-/// For ever sends libp2p's connections to `peers`, and the rest to `others`.
-pub async fn accept(listener: TcpListener, peers: mpsc::Sender<Accepted>, others: mpsc::Sender<Accepted>) {
+#[derive(Clone)]
+pub struct Queues {
+    pub links: mpsc::Sender<Accepted>,
+    pub relaying: mpsc::Sender<Accepted>,
+    pub others: mpsc::Sender<Accepted>,
+}
+
+pub async fn accept(listener: TcpListener, queues: Queues) {
     let mut failing = false;
     loop {
         match listener.accept().await {
             Ok(accepted) => {
                 failing = false;
-                tokio::spawn(timeout(FIRST_BYTE_TIMEOUT, sort(accepted, peers.clone(), others.clone())));
+                tokio::spawn(timeout(FIRST_BYTE_TIMEOUT, sort(accepted, queues.clone())));
             }
             Err(error) => {
                 if !std::mem::replace(&mut failing, true) {
@@ -41,12 +50,16 @@ pub async fn accept(listener: TcpListener, peers: mpsc::Sender<Accepted>, others
     }
 }
 
-async fn sort(accepted: Accepted, peers: mpsc::Sender<Accepted>, others: mpsc::Sender<Accepted>) -> io::Result<()> {
+async fn sort(mut accepted: Accepted, queues: Queues) -> io::Result<()> {
     let mut first = [0];
     accepted.0.set_nodelay(true)?;
     if accepted.0.peek(&mut first).await? == 0 {
         return Ok(());
     }
-    let queue = if first == [LIBP2P_FIRST_BYTE] { peers } else { others };
+    let queue = match first {
+        [LIBP2P_FIRST_BYTE] => queues.links,
+        [RELAY_FIRST_BYTE] => accepted.0.read_u8().await.map(|_| queues.relaying)?,
+        _ => queues.others,
+    };
     queue.send(accepted).await.map_err(io::Error::other)
 }

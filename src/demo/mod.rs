@@ -84,7 +84,7 @@ fn analyse(id: RunId, map: &mut Vec<f64>) -> Result<Run> {
     let sites: Vec<Site> =
         SITES.iter().map(|name| Site::start(name, &folder.path().join(name))).collect::<Result<_>>()?;
     for site in &sites[1..] {
-        site.client.join(&Join { ticket: sites[0].client.invite()?.ticket, merge: false })?;
+        site.client.join(&Join { ticket: sites[0].client.invite(false)?.ticket, merge: false })?;
     }
 
     eprintln!("Publishing sample NetCDF files as oxford/tas, a year a file, dealt round the sites");

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use dunlin_common::Digest;
 use dunlin_common::shelf::MemoryShelf;
-use dunlin_common::transport::{Handler, Member, Transport};
+use dunlin_common::transport::Handler;
 use futures::future::BoxFuture;
 use tokio::net::TcpListener;
 
@@ -36,7 +37,9 @@ impl Scene {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let url = format!("http://{}", listener.local_addr().unwrap());
             let (identity, shelf) = (Identity::generate(), Arc::new(MemoryShelf::default()));
-            let network = Network::open(Settings { identity, name: name.into(), roles: vec![], url, shelf }).unwrap();
+            let network =
+                Network::open(Settings { identity, name: name.into(), roles: vec![], url, certificate: None, shelf })
+                    .unwrap();
             network.serve(listener, calls.clone()).unwrap();
             network
         };
@@ -45,7 +48,14 @@ impl Scene {
 
     async fn dial(&self) -> (Connection, [Stream; 2]) {
         let member = self.member.me();
-        let mut connection = self.stranger.serving().unwrap().dialler.dial(member.id, &member.url).await.unwrap();
+        let mut connection = self
+            .stranger
+            .serving()
+            .unwrap()
+            .dialler
+            .dial(Some(member.id), address::parse(&member.url).unwrap())
+            .await
+            .unwrap();
         let streams = [connection.next_stream().await.unwrap(), connection.next_stream().await.unwrap()];
         (connection, streams)
     }
@@ -76,9 +86,14 @@ async fn a_stranger_is_told_nothing_and_its_calls_go_nowhere() {
 #[tokio::test]
 async fn a_guessed_ticket_shows_no_names() {
     let scene = Scene::new().await;
-    scene.member.invite().unwrap();
+    scene.member.invite(false).unwrap();
     let (_connection, [mut first, _second]) = scene.dial().await;
-    let claim = Opening::Claim(Box::new(Claim { secret: [0; 16], outside: true, application: None }));
+    let claim = Opening::Claim(Box::new(Claim {
+        inviter: scene.member.me().id,
+        proof: Digest([0; 32]),
+        outside: true,
+        application: None,
+    }));
     let answer: Result<Verdict> = exchange(&mut first, &claim).await.unwrap();
     assert_eq!(answer.err(), Some(Void::Unknown.into()));
 }
@@ -95,5 +110,5 @@ async fn a_stranger_that_says_nothing_is_dropped() {
 async fn an_opening_over_the_limit_is_refused_unread() {
     let length = (OPENING_BYTES_MAX as u64 + 1).to_le_bytes();
     let error = receive::<Opening>(&mut &length[..], OPENING_BYTES_MAX).await.err().unwrap();
-    assert!(error.message().contains("the limit is 65536"), "{error}");
+    assert!(error.message().contains("the limit is 196608"), "{error}");
 }

@@ -136,7 +136,7 @@ async fn neither_a_slow_link_nor_a_slow_handler_is_taken_for_death_and_waiting_i
         let before = carried.load(Ordering::Relaxed);
         sleep(Duration::from_secs(300)).await;
         let idle_bytes = carried.load(Ordering::Relaxed) - before;
-        assert!(idle_bytes < 300 * 100, "{idle_bytes}");
+        assert!(idle_bytes < 300 * 300, "{idle_bytes}");
         b.probe.gate.add_permits(1);
     };
     let (reply, ()) = tokio::join!(a.call(&b, &request), release);

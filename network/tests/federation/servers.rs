@@ -114,7 +114,7 @@ impl Home {
 
     pub fn open(&self, url: String) -> Result<Arc<Network>> {
         let (identity, name, shelf) = (self.identity.clone(), self.name.clone(), self.disk.clone());
-        Network::open(Settings { identity, name, roles: Role::ALL.into(), url, shelf })
+        Network::open(Settings { identity, name, roles: Role::ALL.into(), url, certificate: None, shelf })
     }
 
     pub fn start(self) -> Server {
@@ -154,7 +154,7 @@ pub struct Server {
 
 impl Server {
     pub fn invite(&self) -> String {
-        self.network.invite().unwrap()
+        self.network.invite(false).unwrap().ticket
     }
 
     pub async fn join(&self, inviter: &Self) {
