@@ -76,7 +76,8 @@ class Site:
 
 @contextmanager
 def serve(home: Path) -> Iterator[Site]:
-    output_of(DUNLIN, "--home", home, "init", "--name", home.name)
+    if not home.exists():
+        output_of(DUNLIN, "--home", home, "init", "--name", home.name)
     command: list[str | Path] = [DUNLIN, "--home", home, "serve", "--until-stdin-closes"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True) as server:

@@ -7,8 +7,10 @@ use futures::{StreamExt, stream};
 
 use crate::fact::{Bundle, Record};
 use crate::gossip::MEMBERS_AT_ONCE;
+use crate::ledger::State;
 use crate::opening::{self, Opening};
 use crate::peer::{DIAL_TIMEOUT, within};
+use crate::reach::Reach;
 use crate::ticket::Tickets;
 use crate::{Network, address};
 
@@ -63,12 +65,15 @@ impl Network {
         let _turn = self.joining.lock().await;
         let me = self.identity.id();
         let others: Vec<_> = self.ledger.read().members.records().filter(|record| record.id() != me).cloned().collect();
-        let leave = |state: &mut crate::ledger::State| {
+        let leave = |state: &mut State| {
             state.members.leave();
             state.tickets = Tickets::default();
             Ok(())
         };
+        let mut reach = self.reach.lock().await;
         self.shared().commit(leave).await?;
+        *reach = Reach::default();
+        drop(reach);
         let tell = |other| async move {
             let _ = within(DIAL_TIMEOUT, self.bid_farewell(other)).await;
         };

@@ -3,4 +3,6 @@
 mod calls;
 mod failures;
 mod joining;
+mod parting;
+mod relays;
 mod servers;

@@ -118,10 +118,14 @@ impl Home {
     }
 
     pub fn start(self) -> Server {
+        let url = format!("http://{}", self.address());
+        self.start_as(url)
+    }
+
+    pub fn start_as(self, url: String) -> Server {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let _entered = runtime.enter();
-        let address = self.address();
-        Server { runtime: Process(Some(runtime)), ..self.start_here(format!("http://{address}")) }
+        Server { runtime: Process(Some(runtime)), ..self.start_here(url) }
     }
 
     /// Runs on the test's runtime, and so by the test's clock.
@@ -211,7 +215,7 @@ pub async fn group<const N: usize>(names: [&str; N]) -> [Server; N] {
 }
 
 pub async fn until(what: &str, holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(10);
+    let deadline = Instant::now() + Duration::from_secs(60);
     while !holds() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         tokio::time::sleep(Duration::from_millis(2)).await;

@@ -18,6 +18,8 @@ pub const DUNLIN: &str = env!("CARGO_BIN_EXE_dunlin");
 /// Someone at a terminal, with a server's home or without one.
 pub struct Shell {
     pub folder: TempDir,
+    /// The network namespace that its commands run in.
+    pub namespace: Option<String>,
 }
 
 pub struct Said {
@@ -28,7 +30,7 @@ pub struct Said {
 
 impl Shell {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap() }
+        Self { folder: TempDir::new().unwrap(), namespace: None }
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
@@ -36,7 +38,8 @@ impl Shell {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(DUNLIN);
+        let mut command = Command::new(if self.namespace.is_some() { "ip" } else { DUNLIN });
+        command.args(self.namespace.iter().flat_map(|namespace| ["netns", "exec", namespace, DUNLIN]));
         command.args(args).current_dir(&self.folder).env("DUNLIN_HOME", self.path("home"));
         command
     }
@@ -144,7 +147,11 @@ impl Site {
     }
 
     pub fn start_with(init: &[&str]) -> Self {
-        let mut site = Self { server: None, shell: Shell::new(), url: String::new() };
+        Self::start_in(Shell::new(), init)
+    }
+
+    pub fn start_in(shell: Shell, init: &[&str]) -> Self {
+        let mut site = Self { server: None, shell, url: String::new() };
         site.ok(&[&["init"], init].concat());
         site.serve();
         site

@@ -7,6 +7,8 @@ mod federation;
 mod harness;
 mod http;
 mod manual;
+mod membership;
+mod namespaces;
 mod people;
 mod public_data;
 mod ranks;
