@@ -117,7 +117,7 @@ impl Run {
         self.exported_bytes.load(Relaxed)
     }
 
-    /// The servers that have a part in it.
+    /// The servers that have a part in it, the coordinator last.
     pub fn parties(&self) -> Vec<ServerId> {
         self.plan.processors.iter().copied().chain([self.coordinator]).collect()
     }

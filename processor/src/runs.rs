@@ -99,7 +99,10 @@ impl Runs {
         match self.table.lock().entries.get(&id) {
             Some(Entry::Active(run)) if run.parties().contains(&asker) => Ok(Progress::Running(run.tally())),
             Some(Entry::Ended(Some((outcome, parties)))) if parties.contains(&asker) => {
-                Ok(Progress::Ended(outcome.clone()))
+                // The outlines hold the scalar outputs, which are for the user alone.
+                let is_coordinator = parties.last() == Some(&asker);
+                let outputs = outcome.outputs.clone().map(|outputs| if is_coordinator { outputs } else { Vec::new() });
+                Ok(Progress::Ended(Outcome { outputs, ..*outcome }))
             }
             _ => Err(forgotten()),
         }

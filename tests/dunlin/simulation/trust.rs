@@ -8,7 +8,7 @@ use dunlin_common::api::{AccessChange, State};
 use dunlin_common::cut::Portion;
 use dunlin_common::grant::{Grant, Terms};
 use dunlin_common::message::{CoordinatorRequest, Owned, ProcessorRequest, Reading, StoreRequest};
-use dunlin_common::outcome::{Outcome, Tally};
+use dunlin_common::outcome::{Outcome, Progress, Tally};
 use dunlin_common::plan::Plan;
 use dunlin_common::recipe::{Answer, Fetch, Selection, Stage, StageUri, Step};
 use dunlin_common::transport::{Request, Transport};
@@ -162,6 +162,13 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
                 };
                 assert_eq!(reply.is_ok(), expected, "{user} at site {from}: {request:?}: {reply:?}");
             }
+            let heard = scene
+                .transport(from)
+                .ask(scene.transport(OWNER).me().id, &ProcessorRequest::Progress { run: scene.finished })
+                .await;
+            let has_outputs =
+                matches!(heard, Ok(Progress::Ended(Outcome { outputs: Ok(outputs), .. })) if !outputs.is_empty());
+            assert_eq!(has_outputs, from == DESK, "site {from}");
             let outcome = Outcome { outputs: Ok(Vec::new()), seconds: 0.0, tally: Tally::default() };
             let report @ CoordinatorRequest::Report { .. } = CoordinatorRequest::Report { run, outcome };
             assert!(scene.send(from, DESK, &report).await.is_err(), "site {from} is not the lead");
