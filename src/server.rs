@@ -54,6 +54,7 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
         handler.0.push((Service::Users, users.clone()));
         let connections = network.serve(listener, Arc::new(handler))?;
         users.clone().start().await;
+        tokio::spawn(return_free_memory());
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stdin_closes = async {
             if !until_stdin_closes {
@@ -73,4 +74,12 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
     });
     runtime.shutdown_background();
     served
+}
+
+/// The allocator does so only as it allocates, so an idle server would stay as large as it ever was.
+async fn return_free_memory() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        mimalloc::collect(true);
+    }
 }

@@ -85,7 +85,7 @@ impl Ledger {
     /// Merges what another server says. True if anything changed.
     pub fn learn(&self, bundle: &Bundle) -> bool {
         let own = self.read().members.own().clone();
-        let changed = self.note(|members| members.merge(bundle));
+        let changed = self.note(|members| members.may_learn_from(bundle) && members.merge(bundle));
         if changed && bundle.record(own.id()).is_some_and(|other| *other > own && other.boot != own.boot) {
             tracing::warn!("others hold a later record of this server: it was restored, or a copy of it is running");
         }

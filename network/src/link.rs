@@ -22,7 +22,7 @@ const PING_SECONDS: u64 = 3;
 const SILENT_SECONDS_MAX: u64 = 10;
 /// How long a link stays open after a call, ready for the next.
 const WARM_SECONDS: u64 = 60;
-/// How long after gossip, or after it was last held. Longer than a round.
+/// How long after it was made or last held. Longer than a round.
 const HELD_SECONDS: u64 = 3;
 
 /// Answers a request. The future does all the work, so that the link can read on.
@@ -101,11 +101,14 @@ impl Link {
 
     /// Keeps it open for the next few seconds. It closes once neither end has a use for it.
     pub fn hold(&self) {
-        self.used_for(Kind::Gossip);
+        self.lease_seconds.fetch_max(HELD_SECONDS, Ordering::Relaxed);
     }
 
+    /// Gossip does not count: it uses whatever is open, so in busy times no link would ever close.
     fn used_for(&self, kind: Kind) {
-        self.lease_seconds.fetch_max(if kind == Kind::Call { WARM_SECONDS } else { HELD_SECONDS }, Ordering::Relaxed);
+        if kind == Kind::Call {
+            self.lease_seconds.fetch_max(WARM_SECONDS, Ordering::Relaxed);
+        }
     }
 
     fn is_busy(&self) -> bool {

@@ -48,6 +48,8 @@ pub struct Network {
     pub(crate) news: Notify,
     /// One join at a time, so that showing a ticket twice is not taken for a lost answer.
     pub(crate) joining: tokio::sync::Mutex<()>,
+    /// Changes queue here, where each does not need a thread to wait on.
+    changing: tokio::sync::Mutex<()>,
     pub(crate) reach: tokio::sync::Mutex<Reach>,
     pub(crate) circuit_dials: Semaphore,
     peers: Mutex<HashMap<ServerId, Arc<Peer>>>,
@@ -72,6 +74,7 @@ impl Network {
             ledger,
             news: Notify::new(),
             joining: tokio::sync::Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
             reach: tokio::sync::Mutex::default(),
             circuit_dials: Semaphore::new(CIRCUIT_DIALS_AT_ONCE),
             peers: Mutex::default(),
@@ -165,7 +168,7 @@ impl Network {
         self: &Arc<Self>,
         edit: impl FnOnce(&Ledger) -> Result<bool> + Send + 'static,
     ) -> Result<()> {
-        let network = self.clone();
+        let (network, _turn) = (self.clone(), self.changing.lock().await);
         let task = tokio::task::spawn_blocking(move || {
             if edit(&network.ledger)? {
                 network.news.notify_one();

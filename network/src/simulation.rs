@@ -86,7 +86,7 @@ impl World {
         Some(())
     }
 
-    /// All decide before any acts, so news is passed on once a round and not ten times a second.
+    /// All choose their partners first. The exchanges then take no time, and come in random order.
     fn round(&mut self) {
         let mut links = BTreeMap::<_, BTreeSet<_>>::new();
         for (id, server) in &self.servers {

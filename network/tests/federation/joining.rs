@@ -32,6 +32,18 @@ async fn groups_merge_only_when_confirmed_and_then_all_know_all_on_disk() {
 }
 
 #[tokio::test]
+async fn a_call_under_way_is_neither_broken_nor_repeated_by_a_merge() {
+    let ([a, b], [c, _d]) = (group(["a", "b"]).await, group(["c", "d"]).await);
+    let merge = async {
+        until("it is begun", || b.probe.begun.load(Ordering::Relaxed) == 1).await;
+        a.join(&c).await;
+        b.probe.gate.add_permits(1);
+    };
+    let (reply, ()) = tokio::join!(a.call(&b, &[WAIT]), merge);
+    assert_eq!((reply, b.probe.begun.load(Ordering::Relaxed)), (Ok(vec![WAIT]), 1));
+}
+
+#[tokio::test]
 async fn each_kind_of_bad_ticket_has_its_own_error() {
     let [a, b, c] = start(["a", "b", "c"]);
     let ticket = a.invite();
