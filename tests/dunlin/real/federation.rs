@@ -208,3 +208,39 @@ fn two_groups_merge_only_when_told_to() {
     assert_eq!(graz.json(&["peers"]).as_array().unwrap().len(), 5);
     graz.run_fails(&["mean", "data=tas"], &["not a coordinator", "oxford"]);
 }
+
+#[test]
+fn a_merge_leaves_a_run_in_flight_undisturbed() {
+    let (sites, others) = (federation(), federation());
+    deal_rows(&sites);
+    let run = sites[0].ok(&["run", "loop.flow", "data=rows", "limit=3000", "--detach"]);
+    sites[1].ok(&["join", &others[2].ok(&["invite"]), "--yes"]);
+    assert_eq!(sites[0].json(&["status", &run])["state"], "running", "the loop was too short to show anything");
+    assert_eq!(sites[0].json(&["wait", &run])["outputs"]["rows"]["value"], f64::from(6 * 3000 + 6 * 2999 * 1500));
+    assert_eq!(others[0].run(&["count", "data=rows"])["stats"]["pieces"], 6);
+}
+
+#[test]
+fn a_uri_at_an_unknown_member_is_adopted_and_one_at_a_stranger_is_not() {
+    let [mut oxford, mut desk, leeds, bern] =
+        ["oxford", "desk", "leeds", "bern"].map(|name| Site::start(name, "coordinator,store,processor"));
+    desk.join(&oxford);
+    // The desk misses leeds's joining, and comes back where nobody looks for it, with its one peer gone.
+    desk.kill();
+    leeds.join(&oxford);
+    oxford.kill();
+    desk.save(
+        "home/config.toml",
+        &std::fs::read_to_string(desk.path("home/config.toml")).unwrap().replace("127.0.0.1", "127.0.0.2"),
+    );
+    desk.serve();
+    for site in [&leeds, &bern] {
+        fixtures::write(&fixtures::matrix(&mut Rng::with_seed(13), 5, 1), &site.path("m.npy"));
+        site.ok(&["publish", "m", "m.npy", "--allow", "federation"]);
+    }
+    let known = || desk.json(&["peers"]).as_array().unwrap().len();
+    desk.run_fails(&["count", &format!("data={}/data/m", bern.url)], &["dunlin join"]);
+    assert_eq!(known(), 2);
+    assert_eq!(desk.output(&desk.run(&["count", &format!("data={}/data/m", leeds.url)]), "count").values(), [5.0]);
+    assert_eq!(known(), 3);
+}

@@ -189,6 +189,12 @@ impl Site {
         self.ok(&["join", &member.ok(&["invite"])]);
     }
 
+    /// A line of the server's /proc status, such as `VmHWM`.
+    pub fn memory_bytes(&self, name: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split_once(name).unwrap().1.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.path("log")).unwrap()
     }

@@ -176,10 +176,8 @@ fn oversized_truncated_and_nested_requests_are_refused_in_little_memory() {
     slow.into_iter().for_each(|stream| assert_refused(stream, 408, "within 10 s"));
 
     assert_eq!(site.json(&["peers"])[0]["name"], "oxford");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", site.pid())).unwrap();
-    let peak_kib: usize = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    println!("peak memory: {peak_kib} KiB");
-    assert!(peak_kib * 1024 < PEAK_BYTES_MAX, "{peak_kib} KiB");
+    let peak = site.memory_bytes("VmHWM");
+    assert!(peak < PEAK_BYTES_MAX as u64, "{peak} bytes");
 }
 
 #[test]

@@ -43,7 +43,8 @@ fn two_groups_of_eight_merge_with_one_ticket_and_outlive_their_bridge() {
 
 #[test]
 fn a_site_has_several_servers_and_a_namesake_is_not_one_of_them() {
-    let [oxford, archive, leeds, namesake] = ["oxford", "archive", "leeds", "oxford"].map(|name| Site::start(name, ROLES));
+    let [oxford, archive, leeds, namesake] =
+        ["oxford", "archive", "leeds", "oxford"].map(|name| Site::start(name, ROLES));
     archive.ok(&["join", &oxford.ok(&["invite", "--same-site"])]);
     leeds.join(&archive);
     assert_eq!(column(&leeds, "site"), ["oxford", "leeds", "oxford"]);
@@ -121,11 +122,14 @@ fn doctor_and_invite_say_what_is_wrong() {
     assert!(said.stderr.contains("loopback") && said.stdout.lines().count() == 1, "{}", said.stderr);
     for peer in oxford.json(&["doctor"]).as_array().unwrap() {
         assert_eq!((&peer["route"], &peer["version"]), (&"direct".into(), &env!("CARGO_PKG_VERSION").into()));
-        let [round_trip, skew] = ["round_trip_seconds", "clock_skew_seconds"].map(|field| peer[field].as_f64().unwrap());
+        let [round_trip, skew] =
+            ["round_trip_seconds", "clock_skew_seconds"].map(|field| peer[field].as_f64().unwrap());
         assert!(skew.abs() <= round_trip + 0.01, "one machine has one clock: {peer}");
     }
     leeds.kill();
     let said = oxford.attempt(&["doctor"]);
     assert_eq!(said.status, Some(1));
-    assert!(["leeds: it does not answer (connection refused)", &leeds.url].iter().all(|words| said.stdout.contains(words)));
+    assert!(
+        ["leeds: it does not answer (connection refused)", &leeds.url].iter().all(|words| said.stdout.contains(words))
+    );
 }

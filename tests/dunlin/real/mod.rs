@@ -12,5 +12,6 @@ mod namespaces;
 mod people;
 mod public_data;
 mod ranks;
+mod rogue;
 mod sharing;
 mod tls;
