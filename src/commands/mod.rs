@@ -32,7 +32,7 @@ pub fn execute(Cli { home, coordinator, json, command }: Cli) -> Result<()> {
         Command::People(command) => people::execute(&home, command, json),
         Command::Membership(command) => membership::execute(&home, command, json),
         Command::Sharing(command) => sharing::execute(&home, command, json),
-Command::Workflows { name: None } => show::report(json, &*dunlin_coordinator::workflows(), show::workflows),
+        Command::Workflows { name: None } => show::report(json, &*dunlin_coordinator::workflows(), show::workflows),
         Command::Workflows { name: Some(workflow) } => {
             let source = dunlin_coordinator::workflow_source(&Submission {
                 workflow,
