@@ -35,6 +35,8 @@ pub enum StoreRequest {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Reading {
+    /// Only whether the run may still read them: `()`.
+    Nothing,
     /// The name of each piece's file: `Vec<String>`.
     Files,
     /// A piece's shape, and the region of each of its blocks: `(Vec<usize>, Vec<Vec<Range<usize>>>)`.

@@ -105,6 +105,12 @@ impl Coordinator {
         let (mut misses, mut others_answer) = (Vec::new(), false);
         loop {
             sleep(POLL_INTERVAL).await;
+            if let Some(gone) = processors.iter().find(|&&processor| self.transport.member(processor).is_none()) {
+                return Err(Error::forbidden(format!(
+                    "the run's processor {gone:?} is no longer in this site's federation"
+                ))
+                .remedy("it has been blocked, or one of the two has left; `dunlin peers` lists who is still there"));
+            }
             match self.transport.ask(processors[LEAD], &poll).await {
                 Ok(Progress::Running(tally)) => {
                     misses.clear();

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_common::api::{self, Preview, State, Submission};
+use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::message::CoordinatorRequest;
 use dunlin_common::shelf::Shelf;
 use dunlin_common::transport::{self, Handler, Member, Transport};
@@ -64,7 +65,7 @@ impl Coordinator {
         }
         let entry = self.entry(Whose::User(user), id)?;
         reaches(&entry, |state| state != State::Queued).await;
-        Ok(report(&entry))
+        Ok(self.report(&entry))
     }
 
     /// The run as it stands once it has ended, or when `patience` runs out.
@@ -73,13 +74,13 @@ impl Coordinator {
         if !patience.is_zero() {
             _ = tokio::time::timeout(patience, reaches(&entry, State::has_ended)).await;
         }
-        Ok(report(&entry))
+        Ok(self.report(&entry))
     }
 
     /// Newest first.
     pub fn runs(&self, whose: Whose<'_>) -> Vec<api::Run> {
         let mut runs: Vec<api::Run> =
-            self.records.all().iter().filter(|entry| whose.includes(entry)).map(report).collect();
+            self.records.all().iter().filter(|entry| whose.includes(entry)).map(|entry| self.report(entry)).collect();
         runs.sort_by(|a, b| b.submitted.cmp(&a.submitted));
         runs
     }
@@ -88,11 +89,29 @@ impl Coordinator {
     pub async fn cancel(&self, whose: Whose<'_>, id: RunId) -> Result<api::Run> {
         let entry = self.entry(whose, id)?;
         self.abandon(&entry, State::Cancelled, None).await;
-        Ok(report(&entry))
+        Ok(self.report(&entry))
     }
 
     pub async fn preview(&self, user: &str, submission: &Submission) -> Result<Preview> {
         preview::preview(&planner::plan(&self.catalogue, user, RunId::nil(), submission).await?)
+    }
+
+    /// Where an output of one of this coordinator's runs is now, as its lead may have moved.
+    pub fn relocate(&self, uri: DataUri) -> DataUri {
+        let DataId::Output { run, .. } = uri.id else { return uri };
+        let lead = self.records.get(run).and_then(|entry| entry.borrow().processors.first().copied());
+        DataUri { url: lead.and_then(|lead| self.transport.member(lead)).map_or(uri.url, |lead| lead.url), id: uri.id }
+    }
+
+    fn report(&self, entry: &Entry) -> api::Run {
+        let mut run = entry.borrow().run.clone();
+        if !run.state.has_ended() {
+            run.stats.seconds = age_seconds(&run);
+        }
+        for output in run.outputs.values_mut() {
+            output.uri = output.uri.parse().map_or(output.uri.clone(), |uri| self.relocate(uri).to_string());
+        }
+        run
     }
 
     fn entry(&self, whose: Whose<'_>, id: RunId) -> Result<Entry> {
@@ -139,14 +158,6 @@ pub fn workflows() -> Vec<api::Workflow> {
 async fn reaches(entry: &Entry, wanted: impl Fn(State) -> bool) {
     // The entry is the sender, so the channel cannot close.
     _ = entry.subscribe().wait_for(|record| wanted(record.run.state)).await;
-}
-
-fn report(entry: &Entry) -> api::Run {
-    let mut run = entry.borrow().run.clone();
-    if !run.state.has_ended() {
-        run.stats.seconds = age_seconds(&run);
-    }
-    run
 }
 
 fn age_seconds(run: &api::Run) -> f64 {

@@ -50,9 +50,6 @@ use crate::runs::Runs;
 const LEASE_INTERVAL: Duration = Duration::from_secs(5);
 const LEASE_MISSES_MAX: u32 = 3;
 
-/// How soon a lead notices that its run has lost the right to go on.
-const RIGHTS_INTERVAL: Duration = Duration::from_millis(500);
-
 pub struct Processor {
     host: Arc<Host>,
     runs: Runs,
@@ -125,16 +122,10 @@ impl Processor {
     async fn lead(self: Arc<Self>, run: Arc<Run>) {
         let (id, began) = (run.plan.run, Instant::now());
         tracing::info!(workflow = run.plan.program.name, "leading");
-        let revocation = async {
-            loop {
-                sleep(RIGHTS_INTERVAL).await;
-                run.check_rights().map_err(|error| error.at_site(run.site_name()))?;
-            }
-        };
         let outputs = tokio::select! {
             biased;
             outputs = run.unless_ended(lead::perform(&run)) => outputs,
-            revoked = revocation => revoked,
+            refusal = run.revocation() => Err(refusal),
         };
         let outcome = Outcome { outputs, seconds: began.elapsed().as_secs_f64(), tally: run.tally() };
         let complete = outcome.outputs.is_ok();
@@ -177,7 +168,14 @@ impl Processor {
             // It may have completed just before, so any outputs stay.
             Ok(true)
         };
-        if let Ok(complete) = run.unless_ended(lease).await {
+        // The lead hears of a revocation when it next asks for anything.
+        let watch = run.revocation().then(|_| std::future::pending());
+        let ending = tokio::select! {
+            biased;
+            ending = run.unless_ended(lease) => ending,
+            never = watch => never,
+        };
+        if let Ok(complete) = ending {
             self.runs.end(id, complete, None);
         }
     }

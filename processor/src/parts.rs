@@ -10,11 +10,12 @@ use dunlin_common::message::{Block, Reading, StoreRequest};
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{PartRef, Source};
 use dunlin_common::transport::Transport;
-use dunlin_common::{DatasetId, Error, Result, Set};
+use dunlin_common::{DatasetId, Error, Kind, Result, Set};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use crate::Host;
+use crate::run::Run;
 
 /// How long a read is repeated while the store does not answer.
 const READ_PATIENCE: Duration = Duration::from_secs(5);
@@ -40,6 +41,30 @@ pub async fn open(host: &Host, source: &Source, grant: &Grant) -> Result<Vec<Opt
     Ok(parts)
 }
 
+/// Asks the store-only servers that this processor reads from whether the run may go on. A loop
+/// may have all their pieces in memory, and would otherwise never find out.
+pub async fn check_lenders(run: &Run) -> Result<()> {
+    let me = run.plan.processors[run.me];
+    for source in &run.plan.sources {
+        for part in source.parts.iter().filter(|part| part.processor == me && part.server != me) {
+            match run
+                .host
+                .transport
+                .ask(part.server, &request(&run.grant, &source.dataset, part, Reading::Nothing))
+                .await
+            {
+                Err(error) if error.kind() == Kind::Unreachable => {}
+                verdict => verdict?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn request(grant: &Grant, dataset: &DatasetId, part: &PartRef, wanted: Reading) -> StoreRequest {
+    StoreRequest::Read { grant: Box::new(grant.clone()), dataset: dataset.clone(), digest: part.digest, wanted }
+}
+
 struct Remote {
     transport: Arc<dyn Transport>,
     runtime: Handle,
@@ -51,12 +76,7 @@ struct Remote {
 
 impl Remote {
     async fn ask<T: DeserializeOwned>(&self, wanted: Reading) -> Result<T> {
-        let request = StoreRequest::Read {
-            grant: Box::new(self.grant.clone()),
-            dataset: self.dataset.clone(),
-            digest: self.part.digest,
-            wanted,
-        };
+        let request = request(&self.grant, &self.dataset, &self.part, wanted);
         self.transport.insist(self.part.server, &request, READ_PATIENCE).await
     }
 }

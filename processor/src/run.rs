@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use dunlin_common::access::{User, over_export_cap};
 use dunlin_common::grant::Grant;
@@ -21,11 +22,17 @@ use crate::pieces::Pieces;
 use crate::recipe::Recipe;
 use crate::{Host, parts};
 
+/// How soon a run finds that it has lost the right to go on.
+const RIGHTS_INTERVAL: Duration = Duration::from_millis(500);
+
 pub struct Run {
     pub host: Arc<Host>,
     pub plan: Arc<Plan>,
     pub coordinator: ServerId,
     pub user: User,
+    pub grant: Grant,
+    /// A store-only server's word that the run may no longer read its pieces.
+    withdrawn: OnceLock<Error>,
     pub me: Holder,
     /// Each processor's.
     pub sites: Vec<ServerId>,
@@ -73,6 +80,8 @@ impl Run {
             host,
             plan,
             user: grant.terms.user.clone(),
+            grant: grant.clone(),
+            withdrawn: OnceLock::new(),
             me,
             cache: Mutex::default(),
             held: Mutex::default(),
@@ -88,6 +97,9 @@ impl Run {
 
     /// Whether this server's own rules, as they are now, still let the run go on.
     pub fn check_rights(&self) -> Result<()> {
+        if let Some(refusal) = self.withdrawn.get() {
+            return Err(refusal.clone());
+        }
         let (me, site) = (self.plan.processors[self.me], self.sites[self.me]);
         self.parties().into_iter().try_for_each(|id| member(&self.host, id).map(drop))?;
         self.plan
@@ -99,6 +111,19 @@ impl Run {
         own.try_for_each(|source| {
             self.host.store.as_ref().map_or(Ok(()), |store| store.check_access(&source.dataset, &self.user))
         })
+    }
+
+    /// Returns once the run has lost the right to go on here. Requests are refused from then on.
+    pub async fn revocation(&self) -> Error {
+        loop {
+            tokio::time::sleep(RIGHTS_INTERVAL).await;
+            if let Err(refusal) = parts::check_lenders(self).await {
+                self.withdrawn.get_or_init(|| refusal);
+            }
+            if let Err(refusal) = self.check_rights() {
+                return refusal.at_site(self.site_name());
+            }
+        }
     }
 
     /// Counts values that are about to go to these sites, unless that is over this one's cap.

@@ -134,8 +134,16 @@ impl Roles {
     /// Takes this server's parts out of others' data sets, and says which owners could not be told.
     pub async fn withdraw_all(&self, user: &str) -> Vec<Error> {
         let (Some(store), mut failures) = (&self.store, Vec::new()) else { return Vec::new() };
-        for (dataset, _) in self.shared().into_iter().filter(|(_, shared)| shared.contributors.is_none()) {
-            failures.extend(store.unpublish(user, &dataset).await.err());
+        for (dataset, shared) in self.shared().into_iter().filter(|(_, shared)| shared.contributors.is_none()) {
+            let remedy =
+                format!("ask its admin for `dunlin unpublish {} --part {}`", shared.name, self.transport.me().id);
+            failures.extend(
+                store
+                    .unpublish(user, &dataset)
+                    .await
+                    .err()
+                    .map(|error| Error::new(error.kind(), error.message()).remedy(remedy)),
+            );
         }
         failures
     }

@@ -186,7 +186,7 @@ impl Catalogue {
                 let candidates: Vec<String> =
                     candidates.iter().map(|found| format!("{} ({})", found.name(&members), found.uri())).collect();
                 Err(Error::invalid(format!("`{name}` could mean {}", candidates.join(" or ")))
-                    .remedy("give the full name, or the URI"))
+                    .remedy("give the URI, or the full name if that tells them apart"))
             }
         }
     }

@@ -138,6 +138,7 @@ fn hashes(indexed: &Indexed, pieces: &[usize]) -> Result<Vec<u8>> {
 
 fn read(indexed: &Indexed, wanted: Reading) -> Result<Vec<u8>> {
     Ok(match wanted {
+        Reading::Nothing => reply(Ok(())),
         Reading::Files => reply(Ok((0..indexed.pieces()).map(|piece| indexed.file(piece)).collect::<Vec<_>>())),
         Reading::Set(piece) => reply(indexed.read_set(piece)),
         Reading::Layout(piece) => {

@@ -229,11 +229,7 @@ fn a_uri_at_an_unknown_member_is_adopted_and_one_at_a_stranger_is_not() {
     desk.kill();
     leeds.join(&oxford);
     oxford.kill();
-    desk.save(
-        "home/config.toml",
-        &std::fs::read_to_string(desk.path("home/config.toml")).unwrap().replace("127.0.0.1", "127.0.0.2"),
-    );
-    desk.serve();
+    desk.serve_elsewhere();
     for site in [&leeds, &bern] {
         fixtures::write(&fixtures::matrix(&mut Rng::with_seed(13), 5, 1), &site.path("m.npy"));
         site.ok(&["publish", "m", "m.npy", "--allow", "federation"]);
@@ -243,4 +239,31 @@ fn a_uri_at_an_unknown_member_is_adopted_and_one_at_a_stranger_is_not() {
     assert_eq!(known(), 2);
     assert_eq!(desk.output(&desk.run(&["count", &format!("data={}/data/m", leeds.url)]), "count").values(), [5.0]);
     assert_eq!(known(), 3);
+}
+
+#[test]
+fn a_block_at_the_coordinator_ends_its_runs_at_that_server() {
+    let (sites, desk) = (federation(), Site::start("desk", "coordinator"));
+    desk.join(&sites[2]);
+    deal_rows(&sites);
+    desk.save("loop.flow", LOOP);
+    let run = desk.ok(&["run", "loop.flow", "data=rows", "limit=inf", "--detach"]);
+    desk.ok(&["block", "oxford"]);
+    desk.fails(&["wait", &run], &["blocked"]);
+    eventually("the lead has stopped", || sites[2].log().contains("ended early"));
+}
+
+#[test]
+fn outputs_follow_a_lead_that_changes_its_address() {
+    let mut sites = federation();
+    deal_rows(&sites);
+    let run = sites[0].run(&["count", "data=rows"]);
+    sites[2].kill();
+    sites[2].serve_elsewhere();
+    let uri = || {
+        sites[0].json(&["status", run["run"].as_str().unwrap()])["outputs"]["count"]["uri"].as_str().unwrap().to_owned()
+    };
+    eventually("the URI has the new address", || uri().starts_with(&sites[2].url));
+    sites[0].ok(&["get", run["outputs"]["count"]["uri"].as_str().unwrap(), "--out", "old.nc"]);
+    assert_eq!(fixtures::read(&sites[0].path("old.nc")).values(), [6.0, 6.0]);
 }

@@ -166,6 +166,13 @@ impl Site {
         self.server = Some(server);
     }
 
+    /// Starts it at another loopback address.
+    pub fn serve_elsewhere(&mut self) {
+        let config = std::fs::read_to_string(self.path("home/config.toml")).unwrap();
+        self.save("home/config.toml", &config.replace("127.0.0.1", "127.0.0.2"));
+        self.serve();
+    }
+
     pub fn kill(&mut self) {
         self.server = None;
     }

@@ -106,11 +106,7 @@ fn when_all_have_moved_one_url_is_enough() {
     let mut sites = ["leeds", "oxford"].map(|name| Site::start(name, ROLES));
     sites[1].join(&sites[0]);
     sites.iter_mut().for_each(Site::kill);
-    for site in &mut sites {
-        let config = std::fs::read_to_string(site.path("home/config.toml")).unwrap();
-        site.save("home/config.toml", &config.replace("127.0.0.1", "127.0.0.2"));
-        site.serve();
-    }
+    sites.iter_mut().for_each(Site::serve_elsewhere);
     sites[0].ok(&["peers", "add", &sites[1].url]);
     assert!(sites.iter().all(|site| column(site, "url") == sites.each_ref().map(|site| site.url.clone())));
 }

@@ -9,6 +9,11 @@ use crate::{in_project, python};
 
 const ALL: &str = "coordinator,store,processor";
 
+const ENDLESS: &str = "workflow w(data: distributed) {
+    while (tree a, b in map p in data { count(p) } { a + b }) > 0 { }
+    return (never: 0)
+}";
+
 fn services(site: &Site, path: &str) -> String {
     let token = std::fs::read_to_string(site.path("home/token")).unwrap();
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
@@ -66,7 +71,11 @@ fn a_site_computes_on_its_store_only_server_and_sends_one_partial_result() {
     assert_close(twice.values(), &cube.values().iter().map(|x| 2.0 * x).collect::<Vec<_>>(), 0.0, "twice");
 
     // The store applies its own rules, whatever its site's processors are asked to do.
+    oxford.save("loop.flow", ENDLESS);
+    let run = oxford.ok(&["run", "loop.flow", "data=tas", "--detach"]);
+    eventually("every piece has been read", || oxford.json(&["status", &run])["stats"]["steps"].as_u64() > Some(100));
     vault.ok(&["access", "tas", "--allow", "none"]);
+    oxford.fails(&["wait", &run], &["site leeds", "may not read"]);
     oxford.run_fails(&["sum", "data=tas"], &["site leeds", "may not read"]);
     std::fs::remove_file(vault.path("tas/part3.nc")).unwrap();
     leeds.run_fails(&["sum", "data=tas"], &["site leeds", "part3.nc", "vanished"]);
@@ -171,7 +180,7 @@ fn functions_are_offered_by_right_and_removed_with_grace() {
         [true, false]
     );
 
-    leeds.save("loop.flow", "workflow w(data: distributed) {\n while (tree a, b in map p in data { count(p) } { a + b }) > 0 { }\n return (never: 0) }");
+    leeds.save("loop.flow", ENDLESS);
     let run = leeds.ok(&["run", "loop.flow", "data=m", "--detach"]);
     oxford.ok(&["function", "remove", "count"]);
     assert!(!services(oxford, "/services.xml").contains(r#"name="count""#));
