@@ -22,6 +22,11 @@ pub fn volume(shape: &[usize]) -> Option<usize> {
     shape.iter().try_fold(1usize, |product, &len| product.checked_mul(len))
 }
 
+/// The shape of a region.
+pub fn lengths(region: &[Range<usize>]) -> Vec<usize> {
+    region.iter().map(Range::len).collect()
+}
+
 /// The number of cells in an array that is about to be allocated.
 pub fn allocatable(shape: &[usize]) -> Result<usize> {
     volume(shape).filter(|&cells| cells <= ARRAY_VALUES_MAX).ok_or_else(|| {

@@ -24,6 +24,7 @@ pub mod recipe;
 pub mod services;
 pub mod set;
 pub mod shelf;
+pub mod task;
 pub mod text;
 pub mod transport;
 pub mod units;

@@ -135,7 +135,7 @@ impl Processor {
         }
         let was_stopped = run.has_ended();
         self.runs.end(id, complete, Some(outcome.clone()));
-        let (coordinator, others) = (run.coordinator, run.plan.processors[1..].to_vec());
+        let (coordinator, others) = (run.coordinator(), run.plan.processors[1..].to_vec());
         drop(run);
 
         let transport = &self.host.transport;
@@ -191,7 +191,7 @@ impl Processor {
 
     fn end(&self, from: &Member, id: RunId, complete: bool) -> Result<()> {
         match self.runs.get(id) {
-            Some(run) if from.id != run.coordinator && from.id != run.plan.processors[LEAD] => {
+            Some(run) if from.id != run.coordinator() && from.id != run.plan.processors[LEAD] => {
                 return Err(Error::forbidden("only its coordinator or its lead may end a run"));
             }
             _ => self.runs.end(id, complete, None),

@@ -64,7 +64,7 @@ async fn keep_one(job: &Job, name: String, value: &Value) -> Result<Vec<(String,
     };
     for (name, leaf) in value.leaves(&name) {
         let packed = Packed::new(leaf, &[])?;
-        job.run.export(packed.value_bytes(), &[job.run.user.site])?;
+        job.run.export(packed.value_bytes(), &[job.run.user().site])?;
         save(job, &name, Place::Here(packed)).await?;
     }
     Ok(Outline::of(&name, &value))
@@ -103,7 +103,7 @@ async fn keep_at_sites(job: &Job, name: &str, recipe: &Arc<Recipe>) -> Result<Ve
 
 async fn save(job: &Job, name: &str, place: Place) -> Result<()> {
     let plan = &job.run.plan;
-    let (key, stored) = (key(plan.run, &job.run.user, &name), Stored { history: plan.history.clone(), place });
+    let (key, stored) = (key(plan.run, job.run.user(), &name), Stored { history: plan.history.clone(), place });
     job.compute(move |job| job.run.store(key, &stored)).await
 }
 
@@ -113,7 +113,7 @@ impl Job {
         let own: Vec<Portion> = recipe.cut.held_by(self.run.me).map(Portion::whole).collect();
         let store = |mut content: Content, batch: Range<usize>, values: Vec<Value>| {
             let numbers: Vec<usize> = own[batch].iter().map(|portion| portion.piece).collect();
-            let (key, cut) = (key(self.run.plan.run, &self.run.user, &(&recipe.stage, &numbers)), recipe.cut.clone());
+            let (key, cut) = (key(self.run.plan.run, self.run.user(), &(&recipe.stage, &numbers)), recipe.cut.clone());
             let work = move |job: &Self| {
                 let pieces = numbers
                     .into_iter()
@@ -123,7 +123,7 @@ impl Job {
                 // They leave when the user fetches them, by way of the lead.
                 job.run.export(
                     pieces.iter().map(|(_, piece)| piece.value_bytes()).sum(),
-                    &[job.run.user.site, job.run.sites[LEAD]],
+                    &[job.run.user().site, job.run.sites[LEAD]],
                 )?;
                 job.run.store(key.clone(), &Bundle { lead: job.run.plan.processors[LEAD], pieces })?;
                 content.bundles.push(key);

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_common::cut::{Cut, Portion, mirrored};
+use dunlin_common::grid::lengths;
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{Holder, Orientation, Source};
 use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
@@ -135,10 +136,6 @@ fn read_into(reader: &impl PieceReader, wanted: &[Range<usize>], values: &mut [f
             .assign(&block.slice_each_axis(|at| within(&region, at.axis)));
         Ok(())
     })
-}
-
-fn lengths(region: &[Range<usize>]) -> Vec<usize> {
-    region.iter().map(Range::len).collect()
 }
 
 /// A file's blocks, turned to lie as the grid does.

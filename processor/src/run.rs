@@ -28,8 +28,6 @@ const RIGHTS_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Run {
     pub host: Arc<Host>,
     pub plan: Arc<Plan>,
-    pub coordinator: ServerId,
-    pub user: User,
     pub grant: Grant,
     /// A store-only server's word that the run may no longer read its pieces.
     withdrawn: OnceLock<Error>,
@@ -76,10 +74,10 @@ impl Run {
             exported_bytes: AtomicU64::new(0),
             sites,
             known: plan.sources.iter().flat_map(|source| source.grid.coords.iter().cloned()).collect(),
-            coordinator: grant.terms.issuer,
+
             host,
             plan,
-            user: grant.terms.user.clone(),
+
             grant: grant.clone(),
             withdrawn: OnceLock::new(),
             me,
@@ -95,6 +93,14 @@ impl Run {
         run.check_rights().map(|()| run)
     }
 
+    pub fn user(&self) -> &User {
+        &self.grant.terms.user
+    }
+
+    pub fn coordinator(&self) -> ServerId {
+        self.grant.terms.issuer
+    }
+
     /// Whether this server's own rules, as they are now, still let the run go on.
     pub fn check_rights(&self) -> Result<()> {
         if let Some(refusal) = self.withdrawn.get() {
@@ -106,10 +112,10 @@ impl Run {
             .program
             .functions
             .iter()
-            .try_for_each(|name| self.host.offers.check_callable(name, &self.user, site))?;
+            .try_for_each(|name| self.host.offers.check_callable(name, self.user(), site))?;
         let mut own = self.plan.sources.iter().filter(|source| source.parts.iter().any(|part| part.server == me));
         own.try_for_each(|source| {
-            self.host.store.as_ref().map_or(Ok(()), |store| store.check_access(&source.dataset, &self.user))
+            self.host.store.as_ref().map_or(Ok(()), |store| store.check_access(&source.dataset, self.user()))
         })
     }
 
@@ -138,13 +144,9 @@ impl Run {
             .map_err(|_| over_export_cap(self.host.export_bytes_max).at_site(self.site_name()))
     }
 
-    pub fn exported_bytes(&self) -> u64 {
-        self.exported_bytes.load(Relaxed)
-    }
-
     /// The servers that have a part in it, the coordinator last.
     pub fn parties(&self) -> Vec<ServerId> {
-        self.plan.processors.iter().copied().chain([self.coordinator]).collect()
+        self.plan.processors.iter().copied().chain([self.coordinator()]).collect()
     }
 
     pub fn site_name(&self) -> String {
@@ -199,8 +201,9 @@ impl Run {
     pub fn end(&self, complete: bool) {
         self.ended.store(true, Relaxed);
         self.on_end.notify_waiters();
-        if self.exported_bytes() > 0 {
-            self.host.note(&self.user, "export", format!("{} bytes", self.exported_bytes()), self.plan.run, &Ok(()));
+        let exported_bytes = self.exported_bytes.load(Relaxed);
+        if exported_bytes > 0 {
+            self.host.note(self.user(), "export", format!("{exported_bytes} bytes"), self.plan.run, &Ok(()));
         }
         let stored = self.stored.lock().take().filter(|_| !complete);
         for key in stored.unwrap_or_default() {

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use dunlin_common::Result;
+use dunlin_common::grid::lengths;
 use libdeflater::Decompressor;
 use ndarray::Slice;
 use serde::{Deserialize, Serialize};
 
 use crate::decode::Encoding;
 use crate::file::{DataFile, damaged};
-use crate::stored::{GAP_BYTES, SPAN_BYTES, Scratch, flat_index, lengths, place, room, view};
+use crate::stored::{GAP_BYTES, SPAN_BYTES, Scratch, flat_index, place, room, view};
 
 const CHECKSUM_BYTES: usize = 4;
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use dunlin_common::grid::lengths;
 use dunlin_common::{Error, Result, grid};
 use libdeflater::Decompressor;
 use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
@@ -96,10 +97,6 @@ pub fn tile(shape: &[usize], unit: &[usize], values: usize) -> Vec<usize> {
 /// The position of a cell, given its index and the length along each axis, slowest first.
 pub fn flat_index(axes: impl Iterator<Item = (usize, usize)>) -> usize {
     axes.fold(0, |flat, (index, len)| flat * len + index)
-}
-
-pub fn lengths(region: &[Range<usize>]) -> Vec<usize> {
-    region.iter().map(Range::len).collect()
 }
 
 pub fn view<'a>(shape: &[usize], values: &'a [f64]) -> ArrayViewD<'a, f64> {

@@ -11,6 +11,12 @@ use fastrand::Rng;
 
 pub const STATISTICS: [&str; 6] = ["mean", "std", "sum", "min", "max", "count"];
 
+/// Needs every piece, and the function `count`, in every round.
+pub const ENDLESS: &str = "workflow w(data: distributed) {
+    while (tree a, b in map p in data { count(p) } { a + b }) > 0 { }
+    return (never: 0)
+}";
+
 /// Temperatures along `time`, `lat` and `lon`, with this share missing.
 pub fn cube(rng: &mut Rng, shape: [usize; 3], missing: f64) -> Array {
     let axis = |name: &str, len: usize, first: f64, step: f64, units: &str| Coord {

@@ -80,8 +80,3 @@ pub async fn serve(api: Api, tls: Arc<rustls::ServerConfig>, sockets: Receiver<(
         .fallback(nothing);
     connection::accept(router.with_state(api), tls.into(), sockets).await;
 }
-
-/// For work that reads or writes whole files.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::internal(error.to_string()))?
-}

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use dunlin_common::access::Rule;
 use dunlin_common::api::{AccessChange, Publication, Shared, Unpublication};
 use dunlin_common::ids::{self, DataId, DataUri};
+use dunlin_common::task::blocking;
 use dunlin_common::transport::Role;
 use dunlin_common::{DatasetId, Digest, Error, Result, naming, text};
 use dunlin_coordinator::Part;
 use dunlin_store::{Selection, Store};
 
-use crate::{Roles, blocking};
+use crate::Roles;
 
 /// The store indexes the files, the coordinator's rules check that they could fit together, and
 /// only then does anything change. Returns the data set's URI.

@@ -8,6 +8,7 @@ use dunlin_common::audit::Event;
 use dunlin_common::grant::Grant;
 use dunlin_common::message::{Block, Owned, Reading, StoreRequest};
 use dunlin_common::pieces::{Part, PieceSource};
+use dunlin_common::task::blocking;
 use dunlin_common::transport::{self, Handler, Member, Role, refusal, reply};
 use dunlin_common::{DatasetId, Digest, Error, Result};
 use futures::future::BoxFuture;
@@ -105,7 +106,7 @@ impl Store {
             },
             StoreRequest::Hashes { user, dataset, digest, pieces } => {
                 let indexed = self.listed(&dataset, digest, &from.user(&user))?;
-                on_disk(move || hashes(&indexed, &pieces)).await
+                blocking(move || hashes(&indexed, &pieces)).await
             }
             StoreRequest::Read { grant, dataset, digest, wanted } => {
                 let indexed = self.lend(from, &grant, &dataset, digest);
@@ -119,14 +120,10 @@ impl Store {
                     });
                 }
                 let indexed = indexed?;
-                on_disk(move || read(&indexed, wanted)).await
+                blocking(move || read(&indexed, wanted)).await
             }
         }
     }
-}
-
-async fn on_disk(work: impl FnOnce() -> Result<Vec<u8>> + Send + 'static) -> Result<Vec<u8>> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::internal(error.to_string()))?
 }
 
 fn hashes(indexed: &Indexed, pieces: &[usize]) -> Result<Vec<u8>> {

@@ -4,15 +4,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::harness::{Site, deal, eventually, federation};
-use crate::fixtures::{self, assert_close, reference};
+use crate::fixtures::{self, ENDLESS, assert_close, reference};
 use crate::{in_project, python};
 
 const ALL: &str = "coordinator,store,processor";
-
-const ENDLESS: &str = "workflow w(data: distributed) {
-    while (tree a, b in map p in data { count(p) } { a + b }) > 0 { }
-    return (never: 0)
-}";
 
 fn services(site: &Site, path: &str) -> String {
     let token = std::fs::read_to_string(site.path("home/token")).unwrap();

@@ -16,7 +16,7 @@ use dunlin_common::{Error, Kind, Result, RunId, codec};
 use fastrand::Rng;
 
 use super::world::{DESK, World, for_seeds};
-use crate::fixtures;
+use crate::fixtures::{self, ENDLESS};
 
 /// Owns the data and leads the run. Only the desk's admin may use it.
 const OWNER: usize = 1;
@@ -24,11 +24,6 @@ const OWNER: usize = 1;
 const PARTNER: usize = 2;
 /// A member with every role, and no right to anything.
 const OUTSIDER: usize = 3;
-
-const ENDLESS: &str = "workflow w(data: distributed) {
-    while (tree a, b in map p in data { count(p) } { a + b }) > 0 { }
-    return (never: 0)
-}";
 
 struct Scene {
     world: World,

@@ -8,12 +8,13 @@ use dunlin_common::api::{
     Account, AuditEntry, Endpoint, Login, LoginLink, NewLink, NewRole, NewUser, Redemption, Session, Spread,
 };
 use dunlin_common::audit::{Audit, Event};
+use dunlin_common::task::blocking;
 use dunlin_common::transport::Role;
 use dunlin_common::{Error, Result, naming};
 use serde::Deserialize;
 
 use super::{Reply, Route, Shared, Who, change, route};
-use crate::{Api, blocking};
+use crate::Api;
 
 /// Some 20 MB of JSON.
 const AUDIT_ENTRIES_MAX: usize = 100_000;

@@ -14,13 +14,14 @@ use dunlin_common::api::{
 };
 use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::services::{SCHEMA, Services};
+use dunlin_common::task::blocking;
 use dunlin_common::transport::{Member, Role};
 use dunlin_processor::Offer;
 use dunlin_store::Format;
 use serde::Deserialize;
 
 use super::{Reply, Route, Shared, Who, change, route};
-use crate::{Api, blocking};
+use crate::Api;
 
 /// A year. No run lasts as long.
 const GRACE_SECONDS_MAX: u64 = 365 * 24 * 3600;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use dunlin_common::api::Spread;
 use dunlin_common::shelf::Shelf;
+use dunlin_common::task::blocking;
 use dunlin_common::transport::{self, Handler, Member, Request, Service, Transport};
 use dunlin_common::{Digest, Error, Result, ServerId, codec};
 use dunlin_coordinator::{Coordinator, Whose};
@@ -18,7 +19,6 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::directory::Directory;
-use crate::blocking;
 
 const RECORD: &str = "users";
 /// How often to look for a server of the site that is out of step. Nothing is sent if none is.
