@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use dunlin_common::options::{FileOptions, Holds, Winner};
+use dunlin_common::select::Condition;
 use dunlin_common::transport::Role;
 use dunlin_store::Format;
 
@@ -110,10 +112,38 @@ pub struct Init {
 pub struct Reading {
     /// Join the files along this dimension; one that they lack is made, with an entry for each
     #[arg(long, value_delimiter = ',', value_name = "DIM")]
-    pub along: Vec<String>,
-    /// Make each file the set of its values
-    #[arg(long = "as", value_parser = ["set"], value_name = "KIND")]
-    pub kind: Option<String>,
+    along: Vec<String>,
+    /// Make each file the set of its values, or leave it unread as a file
+    #[arg(long = "as", value_parser = ["set", "file"], value_name = "KIND")]
+    kind: Option<String>,
+    /// Keep the GRIB messages or table rows that match, as in typeOfLevel=isobaricInhPa
+    #[arg(long = "where", value_name = "KEY=VALUE")]
+    conditions: Vec<Condition>,
+    /// Where files overlap, take the values of the one that starts earlier, or later
+    #[arg(long, value_parser = ["earlier", "later"], value_name = "WINNER")]
+    overlap: Option<String>,
+    /// Settle what a CSV file leaves ambiguous; the error about it names the setting
+    #[arg(long, value_name = "KEY=VALUE")]
+    csv: Vec<String>,
+}
+
+impl Reading {
+    pub fn options(&self) -> FileOptions {
+        FileOptions {
+            along: self.along.clone(),
+            holds: self
+                .kind
+                .as_deref()
+                .map_or(Holds::Array, |kind| if kind == "set" { Holds::Set } else { Holds::File }),
+            conditions: self.conditions.clone(),
+            overlap: self
+                .overlap
+                .as_deref()
+                .map(|file| if file == "earlier" { Winner::Earlier } else { Winner::Later }),
+            csv: self.csv.clone(),
+            wanted_keys: Vec::new(),
+        }
+    }
 }
 
 #[derive(Args)]

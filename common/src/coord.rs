@@ -27,6 +27,9 @@ pub struct Coord {
     pub labels: Labels,
     /// Set for times, whose labels are then seconds since 1970 in this calendar.
     pub calendar: Option<Calendar>,
+    /// For a time with at most one dimension: empty, or each label's start and end in turn.
+    #[serde(with = "codec::floats")]
+    pub bounds: Vec<f64>,
     /// Text attributes to write back, such as `units` (for a time, as its file had them).
     pub attrs: Vec<(String, String)>,
 }
@@ -65,6 +68,7 @@ impl Coord {
             shape: vec![labels.len()],
             labels,
             calendar: None,
+            bounds: Vec::new(),
             attrs: Vec::new(),
         }
     }
@@ -82,7 +86,36 @@ impl Coord {
     }
 
     pub fn is_well_formed(&self) -> bool {
-        self.dims.len() == self.shape.len() && crate::grid::volume(&self.shape) == Some(self.labels.len())
+        let bounds_fit = self.bounds.is_empty() || (self.dims.len() <= 1 && self.bounds.len() == 2 * self.labels.len());
+        self.dims.len() == self.shape.len() && crate::grid::volume(&self.shape) == Some(self.labels.len()) && bounds_fit
+    }
+
+    /// The numbers that date or place its cells: the middles of its bounds, or else its labels.
+    pub fn middles(&self) -> Option<Cow<'_, [f64]>> {
+        let labels = self.labels.numbers()?;
+        if self.bounds.is_empty() {
+            return Some(labels);
+        }
+        let middle = |([start, end], &label): (&[f64; 2], &f64)| {
+            Some((start + end) / 2.0).filter(|middle| middle.is_finite()).unwrap_or(label)
+        };
+        Some(self.bounds.as_chunks().0.iter().zip(&*labels).map(middle).collect())
+    }
+
+    pub fn is_latitude(&self) -> bool {
+        self.is_geographic("degrees_north", ["latitude", "lat"])
+    }
+
+    pub fn is_longitude(&self) -> bool {
+        self.is_geographic("degrees_east", ["longitude", "lon"])
+    }
+
+    /// By CF's units or standard name; or by its own name, unless its units say otherwise.
+    fn is_geographic(&self, degrees: &str, names: [&str; 2]) -> bool {
+        let units = self.attr("units").unwrap_or("degree");
+        let is_named = self.attr("standard_name") == Some(names[0]) || names.contains(&&*self.name.to_lowercase());
+        matches!(self.labels, Labels::Numbers(_))
+            && (units::same(units, degrees) || (is_named && units.starts_with("deg")))
     }
 
     /// One label as a person would write it.
@@ -111,6 +144,29 @@ impl Coord {
         }
         let order: Vec<usize> = (0..self.dims.len()).collect();
         self.rearranged(Some((axis, range.into())), &order)
+    }
+
+    /// These stretches of one axis, put end to end.
+    pub fn pick(&self, axis: usize, stretches: &[Range<usize>]) -> Self {
+        fn select<T: Clone>(items: &[T], shape: &[usize], axis: usize, stretches: &[Range<usize>]) -> Vec<T> {
+            let inner: usize = shape[axis + 1..].iter().product();
+            let slabs = items.chunks((shape[axis] * inner).max(1));
+            slabs
+                .flat_map(|slab| stretches.iter().flat_map(move |at| &slab[at.start * inner..at.end * inner]))
+                .cloned()
+                .collect()
+        }
+        if let [only] = stretches {
+            return self.slice(axis, only.clone());
+        }
+        let labels = match &self.labels {
+            Labels::Texts(texts) => Labels::Texts(select(texts, &self.shape, axis, stretches)),
+            numeric => Labels::Numbers(select(&numeric.numbers().unwrap_or_default(), &self.shape, axis, stretches)),
+        };
+        let mut shape = self.shape.clone();
+        shape[axis] = stretches.iter().map(Range::len).sum();
+        let bounds = select(&self.bounds, &[self.labels.len(), 2], 0, stretches);
+        Self { bounds, ..self.relabelled(self.dims.clone(), shape, labels) }
     }
 
     pub fn reversed(&self, axis: usize) -> Self {
@@ -149,12 +205,17 @@ impl Coord {
                 (shape, Labels::Numbers(numbers))
             }
         };
-        self.relabelled(order.iter().map(|&axis| self.dims[axis].clone()).collect(), shape, labels)
+        let bounds = match self.bounds.as_chunks::<2>().0 {
+            [] => Vec::new(),
+            pairs => pick(pairs, &self.shape, slice, order).1.into_flattened(),
+        };
+        Self { bounds, ..self.relabelled(order.iter().map(|&axis| self.dims[axis].clone()).collect(), shape, labels) }
     }
 
-    /// The same name, calendar and attributes on other labels.
+    /// The same name, calendar and attributes on other labels, which have no bounds.
     pub fn relabelled(&self, dims: Vec<String>, shape: Vec<usize>, labels: Labels) -> Self {
-        Self { name: self.name.clone(), dims, shape, labels, calendar: self.calendar, attrs: self.attrs.clone() }
+        let (name, attrs) = (self.name.clone(), self.attrs.clone());
+        Self { name, dims, shape, labels, calendar: self.calendar, bounds: Vec::new(), attrs }
     }
 
     /// Whether equal labels would mean the same: the units and calendars agree.

@@ -72,13 +72,17 @@ impl Grid {
 
     /// Narrows one axis. Coordinates that are not affected stay shared.
     pub fn narrow(&mut self, axis: usize, range: Range<usize>) {
-        if range.len() == self.shape[axis] {
-            return;
+        if range.len() != self.shape[axis] {
+            self.pick(axis, &[range]);
         }
-        self.shape[axis] = range.len();
+    }
+
+    /// Keeps these stretches of one axis, put end to end.
+    pub fn pick(&mut self, axis: usize, stretches: &[Range<usize>]) {
+        self.shape[axis] = stretches.iter().map(Range::len).sum();
         for coord in &mut self.coords {
             if let Some(along) = coord.axis(&self.dims[axis]) {
-                *coord = Arc::new(coord.slice(along, range.clone()));
+                *coord = Arc::new(coord.pick(along, stretches));
             }
         }
     }

@@ -9,6 +9,7 @@ use crate::grant::Grant;
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::recipe::Fetch;
+use crate::table::Column;
 use crate::transport::{Request, Service};
 use crate::{DatasetId, Digest, RunId, ServerId};
 
@@ -33,16 +34,18 @@ pub enum StoreRequest {
     Read { grant: Box<Grant>, dataset: DatasetId, digest: Digest, wanted: Reading },
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reading {
     /// Only whether the run may still read them: `()`.
     Nothing,
     /// The name of each piece's file: `Vec<String>`.
     Files,
     /// A piece's shape, and the region of each of its blocks: `(Vec<usize>, Vec<Vec<Range<usize>>>)`.
-    Layout(usize),
+    Layout { piece: usize, columns: Vec<String> },
     /// `Block`
-    Block { piece: usize, block: usize },
+    Block { piece: usize, columns: Vec<String>, block: usize },
+    /// `Vec<Coord>`
+    Keys { piece: usize, keys: Vec<Column> },
     /// `Set`
     Set(usize),
 }

@@ -105,7 +105,7 @@ impl Packed {
         let labels = |coord: &CoordRef| match coord {
             CoordRef::Known(_) => 0,
             CoordRef::Inline(coord) => match &coord.labels {
-                Labels::Numbers(numbers) => size_of_val(&numbers[..]),
+                Labels::Numbers(numbers) => size_of_val(&numbers[..]) + size_of_val(&coord.bounds[..]),
                 Labels::Texts(labels) => texts(labels),
                 Labels::Positions(range) => size_of_val(range),
             },

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::User;
+use crate::options::{Holds, Winner};
+use crate::table::Column;
 use crate::{Coord, DatasetId, Digest, Result, Set};
 
 /// One server's part of a data set, as its files' headers describe it: never their contents.
@@ -15,22 +17,26 @@ pub struct Listing {
     pub along: Vec<String>,
     /// The dimensions named by `{label}` in the glob.
     pub label_dims: Vec<String>,
-    /// Each piece is the set of its variable's values, not an array.
-    pub as_set: bool,
+    pub holds: Holds,
+    pub overlap: Option<Winner>,
     /// The distinct forms and coordinates, which pieces refer to by number.
     pub forms: Vec<Form>,
     pub coords: Vec<Arc<Coord>>,
     pub pieces: Vec<Piece>,
+    /// What whoever computes on it should know.
+    pub warnings: Vec<String>,
 }
 
 /// What usually is the same for all the pieces.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Form {
-    /// Empty for formats that do not name their array.
+    /// Empty for formats that do not name their array. For a table, what follows the `#`.
     pub variable: String,
     /// In the file's own order.
     pub dims: Vec<String>,
     pub units: Option<String>,
+    /// Those that were chosen, if it is a table. Its one dimension is then `row`.
+    pub columns: Vec<Column>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,8 +68,13 @@ pub trait Part: Send + Sync {
     /// As `Piece::file`.
     fn file(&self, piece: usize) -> &str;
 
-    /// Fails if the file is not as it was when it was indexed.
-    fn open(&self, piece: usize) -> Result<Box<dyn PieceReader + '_>>;
+    /// Fails if the file is not as it was when it was indexed. A table is read as a matrix, `row`
+    /// by these `columns` of numbers.
+    fn open(&self, piece: usize, columns: &[String]) -> Result<Box<dyn PieceReader + '_>>;
+
+    /// A table's columns as coordinates along `row`, each with the name and the kind asked for.
+    /// What is missing is NaN, or an empty text.
+    fn read_keys(&self, piece: usize, keys: &[Column]) -> Result<Vec<Coord>>;
 
     fn read_set(&self, piece: usize) -> Result<Set>;
 }

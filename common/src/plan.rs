@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::options::Holds;
 use crate::packed::Packed;
 use crate::program::{BlockId, Program};
 use crate::{DatasetId, Digest, Grid, RunId, ServerId};
@@ -43,8 +44,8 @@ pub struct Source {
     /// The whole array's. Pieces take their coordinates from here, so all sites agree to the bit.
     pub grid: Arc<Grid>,
     pub units: Option<Arc<str>>,
-    /// Each piece is a set, and the grid only numbers them.
-    pub as_set: bool,
+    /// Unless the pieces are arrays, the grid only numbers them.
+    pub holds: Holds,
     /// The grid's axes along which it is cut.
     pub along: Vec<usize>,
     pub parts: Vec<PartRef>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use dunlin_common::api::Submission;
 use dunlin_common::ids::{DataId, DataUri};
+use dunlin_common::options::Holds;
 use dunlin_common::packed::Packed;
 use dunlin_common::plan::{Argument, Plan};
 use dunlin_common::program::Type;
@@ -138,7 +139,7 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
             Argument::Value(Packed::new(&catalogue.output(user, &uri).await?.0, &[])?)
         } else {
             let fitted = catalogue.resolve(text, user, &mut bindings.warnings).await?;
-            if param.kind != Type::Distributed && fitted.source.as_set != (param.kind == Type::Set) {
+            if param.kind != Type::Distributed && (fitted.source.holds == Holds::Set) != (param.kind == Type::Set) {
                 return Err(Error::invalid(format!(
                     "`{}` must be of type {}, which `{text}` is not",
                     param.name, param.kind

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_common::cut::{Portion, Slice, mirrored};
+use dunlin_common::options::Holds;
 use dunlin_common::recipe::Stage;
 use dunlin_common::{Error, Grid, Result, Value};
 
@@ -92,7 +93,7 @@ impl Job {
                 };
                 let pieces = &self.run.sources[index];
                 let value = match &self.run.code.blocks[body.block].fusion {
-                    Some(fusion) if !pieces.source.as_set && !self.keeps(recipe, input) => {
+                    Some(fusion) if pieces.source.holds == Holds::Array && !self.keeps(recipe, input) => {
                         let (grid, reader) = pieces.open(&self.run, piece)?;
                         body.stream(&self.run, fusion, &reader, &grid, pieces.source.units.as_ref())
                     }

@@ -9,8 +9,9 @@ use dunlin_common::grant::Grant;
 use dunlin_common::message::{Block, Reading, StoreRequest};
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{PartRef, Source};
+use dunlin_common::table::Column;
 use dunlin_common::transport::Transport;
-use dunlin_common::{DatasetId, Error, Kind, Result, Set};
+use dunlin_common::{Coord, DatasetId, Error, Kind, Result, Set};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
@@ -90,9 +91,13 @@ impl Part for Remote {
         &self.files[piece]
     }
 
-    fn open(&self, piece: usize) -> Result<Box<dyn PieceReader + '_>> {
-        let (shape, regions) = self.runtime.block_on(self.ask(Reading::Layout(piece)))?;
-        Ok(Box::new(Reader { store: self, piece, shape, regions }))
+    fn open(&self, piece: usize, columns: &[String]) -> Result<Box<dyn PieceReader + '_>> {
+        let (shape, regions) = self.runtime.block_on(self.ask(Reading::Layout { piece, columns: columns.into() }))?;
+        Ok(Box::new(Reader { store: self, piece, columns: columns.into(), shape, regions }))
+    }
+
+    fn read_keys(&self, piece: usize, keys: &[Column]) -> Result<Vec<Coord>> {
+        self.runtime.block_on(self.ask(Reading::Keys { piece, keys: keys.into() }))
     }
 
     fn read_set(&self, piece: usize) -> Result<Set> {
@@ -103,6 +108,7 @@ impl Part for Remote {
 struct Reader<'a> {
     store: &'a Remote,
     piece: usize,
+    columns: Vec<String>,
     shape: Vec<usize>,
     regions: Vec<Vec<Range<usize>>>,
 }
@@ -121,7 +127,8 @@ impl PieceReader for Reader<'_> {
     }
 
     fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
-        let Block(read) = self.store.runtime.block_on(self.store.ask(Reading::Block { piece: self.piece, block }))?;
+        let wanted = Reading::Block { piece: self.piece, columns: self.columns.clone(), block };
+        let Block(read) = self.store.runtime.block_on(self.store.ask(wanted))?;
         if read.len() != values.len() {
             return Err(Error::invalid("its store sent a block of the wrong size").in_file(self.store.file(self.piece)));
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use dunlin_common::cut::{Cut, Portion, mirrored};
 use dunlin_common::grid::lengths;
+use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{Holder, Orientation, Source};
 use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
@@ -77,7 +78,7 @@ impl Pieces {
 
     pub fn open<'a>(&'a self, run: &'a Run, piece: usize) -> Result<(Grid, impl PieceReader + 'a)> {
         let (part, number, orientation) = self.locate(piece)?;
-        let (grid, file) = (self.cut.piece_grid(piece), part.open(number)?);
+        let (grid, file) = (self.cut.piece_grid(piece), part.open(number, &[])?);
         let file_len = |axis: &Option<usize>| axis.map_or(Some(1), |axis| file.shape().get(axis).copied());
         if !orientation.file_axes.iter().map(file_len).eq(grid.shape.iter().copied().map(Some)) {
             return Err(Error::invalid("its shape is not the one that was planned for").in_file(part.file(number)));
@@ -88,7 +89,7 @@ impl Pieces {
 
     /// Reads only the blocks that the portion touches.
     pub fn read(&self, run: &Run, portion: &Portion) -> Result<Value> {
-        if self.source.as_set {
+        if self.source.holds == Holds::Set {
             let (part, number, _) = self.locate(portion.piece)?;
             return part.read_set(number).map(Value::Set);
         }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use dunlin_client::Client;
 use dunlin_common::api::{Content, Ordered, Publication, Run, State, Submission};
 use dunlin_common::ids::DataUri;
+use dunlin_common::options::{FileOptions, Holds};
 use dunlin_common::program::Type;
 use dunlin_common::{Error, Kind, Result, RunId};
 use dunlin_language::Param;
@@ -160,19 +161,24 @@ fn venue(home: &Home, submission: &Submission, reading: &Reading) -> Result<Venu
         .remedy("publish the files with `dunlin publish`, and give their data set's name"));
     }
     if !names.is_empty() || (files.is_empty() && home.exists()) {
-        if !reading.along.is_empty() || reading.kind.is_some() {
-            show::warn(["`--along` and `--as` apply to local files; a data set is read as it was published"]);
+        if reading.options() != FileOptions::default() {
+            return Err(Error::invalid("a data set is read as it was published, and those options apply to files")
+                .remedy("give `--along`, `--as`, `--where`, `--overlap` and `--csv` to `dunlin publish`"));
         }
         return home.client().map(Venue::Server);
     }
     let (local, mut published) = (Local::start()?, submission.clone());
     for (index, (param, files)) in files.into_iter().enumerate() {
-        let is_distributed = param.kind == Type::Distributed;
+        let mut options =
+            FileOptions { wanted_keys: submission.arguments.values().cloned().collect(), ..reading.options() };
+        if param.kind != Type::Distributed {
+            options.along.clear();
+            options.holds = if param.kind == Type::Set { Holds::Set } else { Holds::Array };
+        }
         let publication = Publication {
             name: format!("argument{index}"),
             files: files.clone(),
-            along: if is_distributed { reading.along.clone() } else { Vec::new() },
-            as_set: param.kind == Type::Set || (is_distributed && reading.kind.is_some()),
+            options,
             allow: Vec::new(),
             contributors: Vec::new(),
         };

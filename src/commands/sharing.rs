@@ -83,11 +83,10 @@ pub fn execute(home: &Home, command: Command, json: bool) -> Result<()> {
     let report = |shared: Shared| show::report(json, &shared, |shared| access(std::slice::from_ref(shared)));
     match command {
         Command::Publish { name, files, reading, rules } => {
-            let (client, files, as_set) = (home.client()?, dunlin_store::absolute(&files)?, reading.kind.is_some());
+            let (client, files, options) = (home.client()?, dunlin_store::absolute(&files)?, reading.options());
             let (allow, contributors) = (rules.allow.unwrap_or_default(), rules.contributors.unwrap_or_default());
             let names_contributors = !contributors.is_empty();
-            let dataset =
-                [client.publish(&Publication { name, files, along: reading.along, as_set, allow, contributors })?];
+            let dataset = [client.publish(&Publication { name, files, options, allow, contributors })?];
             if names_contributors
                 && client.access()?.iter().any(|part| part.name == dataset[0].name && part.contributors.is_none())
             {

@@ -95,8 +95,7 @@ fn analyse(id: RunId, map: &mut Vec<f64>) -> Result<Run> {
         site.client.publish(&Publication {
             name: "oxford/tas".into(),
             files: format!("{}/tas_*.nc#tas", data(index).display()),
-            along: Vec::new(),
-            as_set: false,
+            options: Default::default(),
             contributors: if index == 0 { everyone.clone() } else { Vec::new() },
             allow: everyone,
         })?;

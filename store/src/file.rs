@@ -66,9 +66,8 @@ impl DataFile {
 
     /// Runs `read`, and blames a change to the file before whatever that change broke.
     pub fn steadily<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        let outcome = catch_unwind(AssertUnwindSafe(read));
-        self.check_unchanged()?;
-        outcome.unwrap_or_else(|_| Err(damaged("its structure makes no sense")))
+        let outcome = unpanicking(read);
+        self.check_unchanged().and(outcome)
     }
 
     /// Fails unless the file reaches to `end`, where `None` stands for an overflow.
@@ -97,6 +96,11 @@ impl DataFile {
         (&self.handle).rewind().map_err(unreadable)?;
         Ok(Digest(blake3::Hasher::new().update_reader(&self.handle).map_err(unreadable)?.finalize().into()))
     }
+}
+
+/// Some libraries panic on a damaged file.
+pub fn unpanicking<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(damaged("its structure makes no sense")))
 }
 
 pub fn damaged(cause: impl Display) -> Error {

@@ -7,6 +7,7 @@ mod chunks;
 mod decode;
 mod file;
 mod folder;
+mod formats;
 mod index;
 mod netcdf;
 mod npy;

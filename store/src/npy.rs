@@ -58,7 +58,7 @@ pub fn describe(file: &DataFile, head: &[u8]) -> Result<Variable> {
         }
     };
     let dims = (0..shape.len()).map(|axis| format!("dim_{axis}")).collect();
-    Ok(Variable { form: Form { variable: String::new(), dims, units: None }, shape, coords: Vec::new(), source })
+    Ok(Variable { form: Form { dims, ..Form::default() }, shape, coords: Vec::new(), source, warnings: Vec::new() })
 }
 
 fn field<'a>(header: &'a str, key: &str) -> Option<&'a str> {

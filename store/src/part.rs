@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use dunlin_common::pieces::{Part, PieceReader};
-use dunlin_common::{Digest, Error, Result, Set};
+use dunlin_common::table::Column;
+use dunlin_common::{Coord, Digest, Error, Result, Set};
 
 use crate::Indexed;
-use crate::file::DataFile;
-use crate::source::Source;
-use crate::stored::Stored;
+use crate::file::{DataFile, unpanicking};
+use crate::source::{Blocks, Source};
 
 impl Indexed {
     fn with_file<'a, T>(&'a self, piece: usize, then: impl FnOnce(DataFile, &'a Source) -> Result<T>) -> Result<T> {
@@ -33,10 +33,15 @@ impl Part for Indexed {
         &self.listing.pieces[piece].file
     }
 
-    fn open(&self, piece: usize) -> Result<Box<dyn PieceReader + '_>> {
+    fn open(&self, piece: usize, columns: &[String]) -> Result<Box<dyn PieceReader + '_>> {
         self.with_file(piece, |file, source| {
-            Ok(Box::new(Reader { name: self.file(piece), file, stored: source.numbers()? }) as Box<dyn PieceReader>)
+            let blocks = file.steadily(|| source.blocks(&file, columns))?;
+            Ok(Box::new(Reader { name: self.file(piece), file, blocks }) as Box<dyn PieceReader>)
         })
+    }
+
+    fn read_keys(&self, piece: usize, _: &[Column]) -> Result<Vec<Coord>> {
+        Err(Error::invalid("this is not a table").in_file(self.file(piece)))
     }
 
     fn read_set(&self, piece: usize) -> Result<Set> {
@@ -47,20 +52,20 @@ impl Part for Indexed {
 struct Reader<'a> {
     name: &'a str,
     file: DataFile,
-    stored: &'a Stored,
+    blocks: Box<dyn Blocks + 'a>,
 }
 
 impl PieceReader for Reader<'_> {
     fn shape(&self) -> &[usize] {
-        &self.stored.shape
+        self.blocks.shape()
     }
 
     fn blocks(&self) -> usize {
-        self.stored.blocks()
+        self.blocks.count()
     }
 
     fn region(&self, block: usize) -> Vec<Range<usize>> {
-        self.stored.region(block)
+        self.blocks.region(block)
     }
 
     fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
@@ -68,7 +73,7 @@ impl PieceReader for Reader<'_> {
         assert_eq!(values.len(), region.iter().map(Range::len).product::<usize>(), "the size of a block");
         // A change to the file explains a failure better than what it broke.
         let explain = |error: Error| self.finish().err().unwrap_or_else(|| error.in_file(self.name));
-        self.stored.read(&self.file, &region, values).map_err(explain)
+        unpanicking(|| self.blocks.read(&self.file, block, values)).map_err(explain)
     }
 
     fn finish(&self) -> Result<()> {

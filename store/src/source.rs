@@ -1,5 +1,6 @@
 //! A variable's contents, numbers or texts, and reading them as a set.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_common::{Coord, Error, Result, Set, pieces::Form};
@@ -22,6 +23,8 @@ pub struct Variable {
     pub shape: Vec<usize>,
     pub coords: Vec<Arc<Coord>>,
     pub source: Source,
+    /// What was read in one way, though its writer may have meant another.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,20 +40,52 @@ pub enum Source {
     },
 }
 
+/// A file's numbers, in blocks that tile them exactly once. Several threads may read at once.
+pub trait Blocks: Send + Sync {
+    fn shape(&self) -> &[usize];
+
+    fn count(&self) -> usize;
+
+    fn region(&self, block: usize) -> Vec<Range<usize>>;
+
+    /// Fills `values`, which has the region's size, in row-major order.
+    fn read(&self, file: &DataFile, block: usize, values: &mut [f64]) -> Result<()>;
+}
+
+impl Blocks for &Stored {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn count(&self) -> usize {
+        self.blocks()
+    }
+
+    fn region(&self, block: usize) -> Vec<Range<usize>> {
+        Stored::region(self, block)
+    }
+
+    fn read(&self, file: &DataFile, block: usize, values: &mut [f64]) -> Result<()> {
+        Stored::read(self, file, &Stored::region(self, block), values)
+    }
+}
+
 impl Source {
-    pub fn numbers(&self) -> Result<&Stored> {
+    pub fn check_numbers(&self) -> Result<()> {
+        if matches!(self, Self::Characters(_) | Self::Strings { .. }) { Err(not_numbers()) } else { Ok(()) }
+    }
+
+    /// `columns` is for tables.
+    pub fn blocks(&self, _file: &DataFile, _columns: &[String]) -> Result<Box<dyn Blocks + '_>> {
         match self {
-            Self::Numbers(stored) => Ok(stored),
-            _ => {
-                Err(Error::invalid("the variable holds text, not numbers").remedy("read it as a set, with `--as set`"))
-            }
+            Self::Numbers(stored) => Ok(Box::new(stored)),
+            Self::Characters(_) | Self::Strings { .. } => Err(not_numbers()),
         }
     }
 
     /// Every text, in row-major order. A missing one is empty.
     pub fn read_texts(&self, file: &DataFile) -> Result<Vec<String>> {
         match self {
-            Self::Numbers(_) => Err(Error::invalid("the variable holds numbers, not text")),
             Self::Characters(stored) => {
                 let codes = stored.read_whole(file)?;
                 let (&width, texts) = stored.shape.split_last().expect("characters have an axis of their own");
@@ -64,27 +99,35 @@ impl Source {
                 texts.iter_mut().filter(|text| Some(&**text) == missing.as_ref()).for_each(String::clear);
                 Ok(texts)
             }
+            _ => Err(Error::invalid("the variable holds numbers, not text")),
         }
     }
 
     pub fn read_set(&self, file: &DataFile) -> Result<Set> {
-        let Self::Numbers(stored) = self else {
+        if self.check_numbers().is_err() {
             return Ok(Set::of_texts(self.read_texts(file)?.into_iter().filter(|text| !text.is_empty())));
-        };
-        let (mut members, mut batch) = (Vec::new(), SET_BATCH_VALUES);
-        stored.each_block(file, |_, values| {
-            check_exact(stored, values)?;
-            members.extend_from_slice(values);
+        }
+        let (blocks, mut members, mut batch) = (self.blocks(file, &[])?, Vec::new(), SET_BATCH_VALUES);
+        for block in 0..blocks.count() {
+            let start = members.len();
+            members.resize(start + blocks.region(block).iter().map(Range::len).product::<usize>(), 0.0);
+            blocks.read(file, block, &mut members[start..])?;
+            if let Self::Numbers(stored) = self {
+                check_exact(stored, &members[start..])?;
+            }
             if members.len() > batch
                 && let Set::Numbers(distinct) = Set::of_numbers(members.drain(..))
             {
                 members.extend_from_slice(&distinct);
                 batch = batch.max(2 * members.len());
             }
-            Ok(())
-        })?;
+        }
         Ok(Set::of_numbers(members))
     }
+}
+
+fn not_numbers() -> Error {
+    Error::invalid("the variable holds text, not numbers").remedy("read it as a set, with `--as set`")
 }
 
 /// For values that name things, where rounding would make two of them one.

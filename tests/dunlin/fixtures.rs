@@ -76,9 +76,9 @@ pub fn write(array: &Array, path: &Path) {
 /// A file that Dunlin wrote.
 pub fn read(path: &Path) -> Array {
     let indexed =
-        dunlin_store::index(&Selection { pattern: path.to_str().unwrap().into(), along: Vec::new(), as_set: false })
+        dunlin_store::index(&Selection { pattern: path.to_str().unwrap().into(), options: Default::default() })
             .unwrap();
-    let (listing, reader) = (indexed.listing(), indexed.open(0).unwrap());
+    let (listing, reader) = (indexed.listing(), indexed.open(0, &[]).unwrap());
     let mut values = Vec::new();
     for block in 0..reader.blocks() {
         let start = values.len();

@@ -16,7 +16,7 @@ use crate::Roles;
 /// The store indexes the files, the coordinator's rules check that they could fit together, and
 /// only then does anything change. Returns the data set's URI.
 pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Result<String> {
-    let Publication { name, files, along, as_set, allow, contributors } = publication;
+    let Publication { name, files, options, allow, contributors } = publication;
     let store = roles.store()?;
     let (me, members) = (roles.transport.me(), roles.transport.members());
     let (allow, contributors) = (Rule::parse(&allow, &members)?, Rule::parse(&contributors, &members)?);
@@ -35,13 +35,13 @@ pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Res
         }
         None => roles.catalogue.identify(&name, user).await?,
     };
-    along.iter().try_for_each(|dim| {
+    options.along.iter().try_for_each(|dim| {
         if dim.trim().is_empty() { Err(Error::invalid("`--along` needs a dimension's name")) } else { Ok(()) }
     })?;
 
     let (server, site) = (me.id, me.site_name.clone());
     let indexed = blocking(move || {
-        let indexed = dunlin_store::index(&Selection { pattern: files, along, as_set })?;
+        let indexed = dunlin_store::index(&Selection { pattern: files, options })?;
         dunlin_coordinator::check_part(Part {
             server,
             site,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::options::FileOptions;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dataset {
     /// `SITE/NAME`
@@ -22,9 +24,7 @@ pub struct Publication {
     /// `GLOB#VARIABLE`, on the server.
     pub files: String,
     #[serde(default)]
-    pub along: Vec<String>,
-    #[serde(default)]
-    pub as_set: bool,
+    pub options: FileOptions,
     #[serde(default)]
     pub allow: Vec<String>,
     #[serde(default)]

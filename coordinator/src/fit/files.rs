@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Form, Listing, Piece};
 use dunlin_common::{Coord, Digest, Error, Result, codec, text};
 
@@ -61,7 +62,7 @@ impl<'a> File<'a> {
             coord.is_well_formed() && coord.dims.iter().zip(&coord.shape).all(|(dim, &len)| self.len(dim) == Some(len))
         };
         if form.is_some_and(|form| form.dims.len() == self.piece().shape.len())
-            && (self.listing().as_set || self.coords().all(fits))
+            && (self.listing().holds != Holds::Array || self.coords().all(fits))
         {
             return Ok(());
         }
@@ -105,7 +106,8 @@ pub fn lookalikes(parts: &[Part]) -> Vec<Vec<PieceId>> {
     for file in in_name_order(parts, &[]) {
         let piece = file.piece();
         // Where a file's name says which piece it is, another name makes it another piece.
-        let named = is_along_given || file.listing().as_set || !file.coords().any(|coord| coord.is_own());
+        let named =
+            is_along_given || file.listing().holds != Holds::Array || !file.coords().any(|coord| coord.is_own());
         let coords: Vec<&Digest> = piece.coords.iter().filter_map(|&number| coords[file.id.0].get(number)).collect();
         groups
             .entry((piece.file_bytes, named.then(|| base_name(piece)), &piece.labels, coords))

@@ -13,6 +13,7 @@ mod tiling;
 use std::ops::Range;
 use std::sync::Arc;
 
+use dunlin_common::options::Holds;
 use dunlin_common::pieces::Listing;
 use dunlin_common::plan::{Orientation, PIECES_MAX, PartRef, PieceRange, Source};
 use dunlin_common::{Coord, DatasetId, Digest, Error, Grid, Labels, Result, ServerId};
@@ -87,12 +88,12 @@ impl<'a> Layout<'a> {
             )));
         }
         files.iter().try_for_each(File::check)?;
-        if let Some(other) = files.iter().find(|file| file.listing().as_set != files[0].listing().as_set) {
+        if let Some(other) = files.iter().find(|file| file.listing().holds != files[0].listing().holds) {
             return Err(Error::invalid(format!("only one of {} and {other} was published with `--as set`", files[0]))
                 .remedy("publish every part of a data set in the same way"));
         }
         let mut warnings = Vec::new();
-        if !files[0].listing().as_set {
+        if files[0].listing().holds == Holds::Array {
             files::drop_empty(&mut files, &mut warnings);
         }
         let layout = Self::led_by_first(files, extent, warnings.clone())?;
@@ -107,7 +108,7 @@ impl<'a> Layout<'a> {
     }
 
     fn led_by_first(files: Vec<File<'a>>, extent: Extent, mut warnings: Vec<String>) -> Result<Self> {
-        let as_set = files[0].listing().as_set;
+        let as_set = files[0].listing().holds != Holds::Array;
         let dimensions =
             if as_set { vec![Dimension::numbering("piece", files.len())] } else { dimensions::find(&files)? };
         let grid = Grid {
@@ -139,7 +140,7 @@ impl<'a> Layout<'a> {
 
     fn orientation(&self, file: usize) -> Orientation {
         let dims = &self.files[file].form().dims;
-        let is_set = self.files[file].listing().as_set;
+        let is_set = self.files[file].listing().holds != Holds::Array;
         Orientation {
             file_axes: self
                 .grid
@@ -176,7 +177,7 @@ impl<'a> Layout<'a> {
             dataset,
             grid: Arc::new(self.grid),
             units: first.form().units.as_deref().map(Arc::from),
-            as_set: first.listing().as_set,
+            holds: first.listing().holds,
             along: self.along,
             parts: used,
             orientations,

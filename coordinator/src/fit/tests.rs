@@ -14,6 +14,7 @@ fn numbers(name: &str, dims: &[&str], shape: &[usize], labels: &[f64], units: &s
         shape: shape.into(),
         labels: Labels::Numbers(labels.into()),
         calendar: None,
+        bounds: Vec::new(),
         attrs,
     }
 }
@@ -42,7 +43,7 @@ fn part(along: &[&str], files: Vec<(&str, Vec<Coord>)>) -> Part {
         }
         let labels = Vec::from_iter(name.split_once('/').map(|(folder, _)| folder.to_owned()));
         listing.label_dims = labels.iter().map(|_| "member".into()).collect();
-        let form = number_of(&mut listing.forms, Form { variable: "tas".into(), dims, units: None });
+        let form = number_of(&mut listing.forms, Form { variable: "tas".into(), dims, ..Form::default() });
         let coords = coords.into_iter().map(|coord| number_of(&mut listing.coords, Arc::new(coord))).collect();
         listing.pieces.push(Piece { file: name.into(), file_bytes: 1, form, shape, coords, labels });
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use dunlin_common::api::{DataPreview, Ordered, Preview, StagePreview};
 use dunlin_common::cut::Cut;
+use dunlin_common::options::Holds;
 use dunlin_common::plan::{Argument, LEAD};
 use dunlin_common::program::{BlockId, Closure, Op, OpKind, Slot, Type};
 use dunlin_common::{Result, Value};
@@ -52,7 +53,8 @@ pub fn preview(planned: &Planned) -> Result<Preview> {
                 continue;
             }
         };
-        let spread = Spread { cut: Arc::new(Cut::of(source, &plan.processors)), is_unreduced: !source.as_set };
+        let spread =
+            Spread { cut: Arc::new(Cut::of(source, &plan.processors)), is_unreduced: source.holds == Holds::Array };
         let (grid, pieces) = (&source.grid, walk.moves.by_site(&spread.cut));
         let dims = grid.dims.iter().cloned().zip(grid.shape.iter().copied()).collect();
         data.push(DataPreview {

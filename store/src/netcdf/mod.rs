@@ -144,8 +144,8 @@ pub fn describe(file: &DataFile, container: &Container, wanted: Option<&str>, as
     grid.coords = coords;
     grid.check().map_err(|error| error.remedy("give each dimension of the variable a name of its own"))?;
     let units = text_attribute(&variable.attributes, "units");
-    let form = Form { variable: name_of(variable).into(), dims: grid.dims, units };
-    Ok(Variable { form, shape: grid.shape, coords: grid.coords, source })
+    let form = Form { variable: name_of(variable).into(), dims: grid.dims, units, columns: Vec::new() };
+    Ok(Variable { form, shape: grid.shape, coords: grid.coords, source, warnings: Vec::new() })
 }
 
 /// Gives `coord` its labels, calendar and attributes.

@@ -138,12 +138,13 @@ fn read(indexed: &Indexed, wanted: Reading) -> Result<Vec<u8>> {
         Reading::Nothing => reply(Ok(())),
         Reading::Files => reply(Ok((0..indexed.pieces()).map(|piece| indexed.file(piece)).collect::<Vec<_>>())),
         Reading::Set(piece) => reply(indexed.read_set(piece)),
-        Reading::Layout(piece) => {
-            let reader = indexed.open(piece)?;
+        Reading::Keys { piece, keys } => reply(indexed.read_keys(piece, &keys)),
+        Reading::Layout { piece, columns } => {
+            let reader = indexed.open(piece, &columns)?;
             reply(Ok((reader.shape(), (0..reader.blocks()).map(|block| reader.region(block)).collect::<Vec<_>>())))
         }
-        Reading::Block { piece, block } => {
-            let reader = indexed.open(piece)?;
+        Reading::Block { piece, columns, block } => {
+            let reader = indexed.open(piece, &columns)?;
             if block >= reader.blocks() {
                 return Err(Error::invalid(format!("there is no block {block}")));
             }

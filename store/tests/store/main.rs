@@ -12,13 +12,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dunlin_common::calendar::Calendar;
+use dunlin_common::options::{FileOptions, Holds};
 use dunlin_common::pieces::Part;
 use dunlin_common::{Array, Coord, Grid, Labels, Result, Value};
 use dunlin_store::{Format, Indexed, Selection};
 use ndarray::{ArrayD, ArrayViewD, Slice};
 
 fn index_as(folder: &Path, pattern: &str, as_set: bool) -> Result<Indexed> {
-    dunlin_store::index(&Selection { pattern: format!("{}/{pattern}", folder.display()), along: Vec::new(), as_set })
+    index_with(
+        folder,
+        pattern,
+        FileOptions { holds: if as_set { Holds::Set } else { Holds::Array }, ..Default::default() },
+    )
+}
+
+fn index_with(folder: &Path, pattern: &str, options: FileOptions) -> Result<Indexed> {
+    dunlin_store::index(&Selection { pattern: format!("{}/{pattern}", folder.display()), options })
 }
 
 fn index(folder: &Path, pattern: &str) -> Result<Indexed> {
@@ -31,7 +40,7 @@ fn error_of<T>(outcome: Result<T>) -> String {
 
 /// A piece's values, from blocks that must cover each cell exactly once.
 fn read(part: &dyn Part, piece: usize) -> Result<Vec<f64>> {
-    let reader = part.open(piece)?;
+    let reader = part.open(piece, &[])?;
     let mut whole = ArrayD::<f64>::zeros(reader.shape());
     let mut visits = ArrayD::<u8>::zeros(reader.shape());
     for block in 0..reader.blocks() {

@@ -169,7 +169,7 @@ async fn a_digest_names_one_version_across_restarts() {
     assert_eq!(world.listing(OXFORD, OXFORD, Some(digest)).await.unwrap(), None);
     let part = world.store(OXFORD).part(&tas(), digest, &ann).unwrap();
     assert_same(&read(&*part, 0).unwrap(), sample(0.0).values(), "a.nc");
-    assert!(error_of(part.open(1)).starts_with("b.nc: the file has vanished"));
+    assert!(error_of(part.open(1, &[])).starts_with("b.nc: the file has vanished"));
 
     save(world.folder.path(), "b.nc", &sample(5.0));
     world.publish(OXFORD, "*.nc", &[], &[]).await.unwrap();

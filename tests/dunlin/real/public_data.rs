@@ -40,7 +40,7 @@ impl Case {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        let selection = dunlin_store::Selection { pattern: self.pattern(), along: Vec::new(), as_set: false };
+        let selection = dunlin_store::Selection { pattern: self.pattern(), options: Default::default() };
         let folder = self.data.join(Path::new(self.get("files")).parent().unwrap());
         dunlin_store::index(&selection).unwrap().listing().pieces.iter().map(|piece| folder.join(&piece.file)).collect()
     }

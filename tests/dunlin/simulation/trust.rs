@@ -92,8 +92,8 @@ fn every_store_request_from_every_kind_of_server() {
                 StoreRequest::Withdraw { user: user(), name: name() },
                 StoreRequest::Contribute { user: user(), name: name() },
                 read(Reading::Files),
-                read(Reading::Layout(0)),
-                read(Reading::Block { piece: 0, block: 0 }),
+                read(Reading::Layout { piece: 0, columns: Vec::new() }),
+                read(Reading::Block { piece: 0, columns: Vec::new(), block: 0 }),
                 read(Reading::Set(0)),
             ];
             for request in requests {

@@ -151,8 +151,7 @@ impl World {
             let publication = Publication {
                 name: format!("site{:03}/{name}", holders[0]),
                 files: format!("{}/{site}/{name}/*", self.files.path().display()),
-                along: Vec::new(),
-                as_set: false,
+                options: Default::default(),
                 contributors: if site == holders[0] { everyone.clone() } else { Vec::new() },
                 allow: everyone,
             };

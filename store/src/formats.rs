@@ -1,0 +1,64 @@
+//! Tells a file's format from its contents, and has that format's reader describe it.
+
+use dunlin_common::options::{FileOptions, Holds};
+use dunlin_common::{Error, Result};
+
+use crate::file::{DataFile, damaged};
+use crate::source::Variable;
+use crate::{netcdf, npy};
+
+/// Enough to tell the format, and to hold the usual .npy header.
+const HEAD_BYTES: usize = 256;
+
+/// NetCDF-4 allows no more, and NumPy 1 did not either.
+const DIMENSIONS_MAX: usize = 32;
+
+/// What is to be taken from each file.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    /// What follows the `#`.
+    pub variable: Option<&'a str>,
+    pub options: &'a FileOptions,
+}
+
+pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
+    let as_set = wanted.options.holds == Holds::Set;
+    let variable = file.steadily(|| {
+        let head = file.head(HEAD_BYTES)?;
+        match &head[..] {
+            [] => Err(damaged("it is empty")),
+            head if head.starts_with(npy::MAGIC) => npy::describe(file, head),
+            head => match netcdf::Container::open(file, head)? {
+                Some(container) => netcdf::describe(file, &container, wanted.variable, as_set),
+                None => Err(unsupported(head)),
+            },
+        }
+    })?;
+    if variable.shape.len() > DIMENSIONS_MAX {
+        return Err(Error::invalid(format!("the array is over the limit of {DIMENSIONS_MAX} dimensions"))
+            .remedy("merge some of them"));
+    }
+    if !as_set {
+        variable.source.check_numbers()?;
+    }
+    Ok(variable)
+}
+
+fn unsupported(head: &[u8]) -> Error {
+    let known: [(&[u8], &str); 5] = [
+        (b"BUFR", "BUFR"),
+        (b"PAR1", "Parquet"),
+        (b"PK\x03\x04", "a zip or .npz archive"),
+        (b"\x1f\x8b", "compressed with gzip"),
+        (b"\x0e\x03\x13\x01", "HDF4"),
+    ];
+    let format = known.iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, name)| *name);
+    // A bulletin's heading may come before a GRIB message.
+    let format = format.or(head.windows(4).any(|bytes| bytes == b"GRIB").then_some("GRIB"));
+    let is_text = head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+    let message = match format.or(is_text.then_some("text, such as CSV")) {
+        Some(format) => format!("the file is {format}, which is not supported"),
+        None => "the file is damaged, or is neither NetCDF nor .npy".into(),
+    };
+    Error::invalid(message).remedy("convert it to NetCDF or .npy, or leave it out of the pattern")
+}
