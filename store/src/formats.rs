@@ -1,6 +1,9 @@
 //! Tells a file's format from its contents, and has that format's reader describe it.
 
+use std::path::Path;
+
 use dunlin_common::options::{FileOptions, Holds};
+use dunlin_common::select::Condition;
 use dunlin_common::{Error, Result};
 
 use crate::file::{DataFile, damaged};
@@ -42,6 +45,54 @@ pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
         variable.source.check_numbers()?;
     }
     Ok(variable)
+}
+
+/// What a file holds, for `dunlin inspect`.
+pub struct Contents {
+    /// As people know it, such as `NetCDF-4`.
+    pub format: String,
+    pub choices: Vec<Choice>,
+}
+
+/// What `describe` needs in order to pick one thing out of a file.
+#[derive(Clone, Default, PartialEq)]
+pub struct Choice {
+    /// What follows the `#`: nothing for an array without a name, or for a whole table.
+    pub variable: Option<String>,
+    /// Any `--where` that it needs besides those in the options.
+    pub conditions: Vec<Condition>,
+}
+
+impl Contents {
+    fn named(format: &str, variables: Vec<String>) -> Self {
+        let choices = variables.into_iter().map(|name| Choice { variable: Some(name), conditions: Vec::new() });
+        Self { format: format.into(), choices: choices.collect() }
+    }
+
+    fn whole(format: &str) -> Self {
+        Self { format: format.into(), choices: vec![Choice::default()] }
+    }
+}
+
+pub fn contents(path: &Path, options: &FileOptions) -> Result<Contents> {
+    if options.holds == Holds::File {
+        return Ok(Contents::whole("opaque"));
+    }
+    let file = &DataFile::open(path)?;
+    file.steadily(|| {
+        let head = file.head(HEAD_BYTES)?;
+        match &head[..] {
+            [] => Err(damaged("it is empty")),
+            head if head.starts_with(npy::MAGIC) => Ok(Contents::whole(".npy")),
+            head => match netcdf::Container::open(file, head)? {
+                Some(container) => {
+                    let variables = netcdf::variables(&container, options.holds == Holds::Set)?;
+                    Ok(Contents::named(netcdf::format_name(head), variables))
+                }
+                None => Err(unsupported(head)),
+            },
+        }
+    })
 }
 
 fn unsupported(head: &[u8]) -> Error {

@@ -20,6 +20,7 @@ mod walk;
 mod write;
 
 pub use folder::Folder;
+pub use formats::{Choice, Contents, contents};
 pub use index::{Indexed, Selection, index};
 pub use pattern::{absolute, names_files};
 pub use store::Store;

@@ -1,6 +1,7 @@
 //! NetCDF files by the CF conventions: which variable is meant, and what its coordinates are.
 
 mod classic;
+mod contents;
 mod hdf5;
 mod packing;
 pub mod time;
@@ -13,6 +14,7 @@ use netcdf_reader::{NcAttribute, NcFormat, NcGroup, NcType, NcVariable};
 
 use crate::file::DataFile;
 use crate::source::{Source, Variable, check_exact};
+pub use contents::{format_name, variables};
 pub use hdf5::read_strings;
 
 /// The attributes of a coordinate that still hold in a result.
