@@ -153,6 +153,9 @@ pub struct Work {
     /// A literal, a data set's name, a URI, or GLOB#VARIABLE for local files
     #[arg(value_name = "NAME=VALUE", value_parser = argument)]
     pub arguments: Vec<(String, String)>,
+    /// Narrow the data, as in time=1981..2010 (ends included), lon=-20..40 or member=r1,r2
+    #[arg(long, value_name = "NAME=RANGE")]
+    pub select: Vec<Condition>,
     #[command(flatten)]
     pub reading: Reading,
 }

@@ -106,6 +106,7 @@ pub fn outputs(run: &Run) -> String {
                 format!("array ({})", counts(&dims.iter().cloned().zip(shape.iter().copied()).collect(), ": "))
             }
             Content::Set { size } => size.map_or("set".into(), |size| format!("set of {size}")),
+            Content::File { bytes } => format!("file of {}", text::bytes(*bytes)),
             Content::List { size } => format!("list of {size}"),
         };
         let units = output.units.as_ref().map(|units| format!(" {units}")).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Coord, Error, Result, text};
+use crate::{Coord, Error, Labels, Result, text};
 
 /// The most numbers that one array in memory may have: 16 GiB of float64.
 pub const ARRAY_VALUES_MAX: usize = 1 << 31;
@@ -57,6 +57,18 @@ impl Grid {
     /// The coordinate that is named as the dimension and lies along it.
     pub fn own_coord(&self, dim: &str) -> Option<&Arc<Coord>> {
         self.coord(dim).filter(|coord| coord.is_own())
+    }
+
+    /// The coordinate that a condition on `name` is about. A dimension without one has its
+    /// positions, and `time` also means the only dimension of times, or else `valid_time`.
+    pub fn selectable(&self, name: &str) -> Option<Arc<Coord>> {
+        let times: Vec<_> = self.coords.iter().filter(|coord| coord.calendar.is_some() && coord.is_own()).collect();
+        match (self.coord(name), self.axis(name), &times[..]) {
+            (Some(coord), ..) => Some(coord.clone()),
+            (None, Some(axis), _) => Some(Arc::new(Coord::along(name, Labels::Positions(0..self.shape[axis])))),
+            (None, None, [only]) if name == "time" => Some(Arc::clone(only)),
+            _ => self.coord("valid_time").filter(|_| name == "time").cloned(),
+        }
     }
 
     /// Without some axes, and without the coordinates that lie along them.

@@ -10,6 +10,7 @@ pub mod codec;
 pub mod coord;
 pub mod cut;
 pub mod error;
+pub mod file;
 pub mod grant;
 pub mod grid;
 pub mod ids;

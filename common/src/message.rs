@@ -48,6 +48,10 @@ pub enum Reading {
     Keys { piece: usize, keys: Vec<Column> },
     /// `Set`
     Set(usize),
+    /// `u64`
+    FileLen(usize),
+    /// `Vec<u8>`
+    File(usize),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -58,6 +58,9 @@ pub enum Outline {
     List {
         len: usize,
     },
+    File {
+        bytes: u64,
+    },
 }
 
 impl Outline {
@@ -80,6 +83,7 @@ impl Outline {
                 }
             }
             Value::Set(set) => Self::Set { size: Some(set.len()) },
+            Value::File(file) => Self::File { bytes: file.len },
             Value::List(items) => Self::List { len: items.len() },
             Value::Record(_) | Value::Distributed(_) => return None,
         })

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::file::File;
 use crate::{Array, Coord, Error, Grid, Labels, Result, Set, Value, codec};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +20,7 @@ enum Node {
     Number(f64),
     Text(Arc<str>),
     Set(Set),
+    File(Arc<str>, Arc<[u8]>),
     Array { dims: Vec<String>, shape: Vec<usize>, coords: Vec<CoordRef>, units: Option<Arc<str>>, values: Numbers },
     List(usize),
     Record(Vec<Arc<str>>),
@@ -71,6 +73,7 @@ impl Packed {
             Value::Int(int) => Node::Int(*int),
             Value::Number(number) => Node::Number(*number),
             Value::Text(text) => Node::Text(text.clone()),
+            Value::File(file) => Node::File(file.name.clone(), file.bytes()?),
             Value::Set(set) => Node::Set(set.clone()),
             Value::Array(array) => {
                 let refer = |coord: &Arc<Coord>| match known.iter().position(|other| Arc::ptr_eq(coord, other)) {
@@ -113,6 +116,7 @@ impl Packed {
         let bytes = self.0.iter().map(|node| match node {
             Node::Bool(_) | Node::Int(_) | Node::Number(_) => size_of::<f64>(),
             Node::Text(text) => text.len(),
+            Node::File(_, bytes) => bytes.len(),
             Node::Set(Set::Numbers(members)) => size_of_val(&**members),
             Node::Set(Set::Texts(members)) => texts(members),
             Node::Array { values, coords, .. } => {
@@ -132,6 +136,7 @@ impl Packed {
                 Node::Int(int) => Value::Int(int),
                 Node::Number(number) => Value::Number(number),
                 Node::Text(text) => Value::Text(text),
+                Node::File(name, bytes) => Value::File(File::new(name, bytes)),
                 Node::Set(set) => Value::Set(set),
                 Node::Array { dims, shape, coords, units, values } => {
                     let resolve = |coord| match coord {

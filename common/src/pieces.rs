@@ -77,6 +77,11 @@ pub trait Part: Send + Sync {
     fn read_keys(&self, piece: usize, keys: &[Column]) -> Result<Vec<Coord>>;
 
     fn read_set(&self, piece: usize) -> Result<Set>;
+
+    fn file_len(&self, piece: usize) -> Result<u64>;
+
+    /// Only for a part that was published as files.
+    fn read_file(&self, piece: usize) -> Result<Arc<[u8]>>;
 }
 
 /// An open piece: blocks that tile it exactly once, in the file's own order of dimensions.

@@ -1,5 +1,6 @@
 //! The one message that a processor gets from the coordinator for a run: a template with ranges.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::options::Holds;
 use crate::packed::Packed;
 use crate::program::{BlockId, Program};
+use crate::select::Condition;
+use crate::table::Column;
 use crate::{DatasetId, Digest, Grid, RunId, ServerId};
 
 /// A processor's position in `Plan::processors`.
@@ -46,12 +49,24 @@ pub struct Source {
     pub units: Option<Arc<str>>,
     /// Unless the pieces are arrays, the grid only numbers them.
     pub holds: Holds,
+    /// For a table.
+    pub columns: Option<Columns>,
     /// The grid's axes along which it is cut.
     pub along: Vec<usize>,
     pub parts: Vec<PartRef>,
     pub orientations: Vec<Orientation>,
     /// Every piece, in order.
     pub ranges: Vec<PieceRange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Columns {
+    /// Those that make the matrix.
+    pub numbers: Vec<String>,
+    /// Each piece has them as coordinates along `row`. The plan's grid does not.
+    pub keys: Vec<Column>,
+    /// A row that fails one of these is read as missing.
+    pub conditions: Vec<(Column, Condition)>,
 }
 
 /// One server's part, in the version that was planned for.
@@ -64,12 +79,41 @@ pub struct PartRef {
 }
 
 /// How a file's dimensions lie against the grid's.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Orientation {
     /// For each of the grid's axes, the file's, or none where the file is one entry of it.
     pub file_axes: Vec<Option<usize>>,
     /// The grid's axes along which the file runs the other way.
     pub reversed: Vec<usize>,
+    /// The grid's axes along which the piece is not simply the file, each at most once.
+    pub crops: Vec<Crop>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Crop {
+    pub axis: usize,
+    /// The file's own length.
+    pub of: usize,
+    /// Counted in the grid's direction, and put end to end. What lies beyond the file is missing.
+    pub stretches: Vec<Range<usize>>,
+}
+
+impl Crop {
+    pub fn kept(&self) -> usize {
+        self.stretches.iter().map(Range::len).fold(0, usize::saturating_add)
+    }
+
+    /// The stretches of the file that make this stretch of the piece.
+    pub fn within(&self, wanted: &Range<usize>) -> Vec<Range<usize>> {
+        let mut placed = 0;
+        let part = |stretch: &Range<usize>| {
+            let first = placed;
+            placed += stretch.len();
+            let place = |at: usize| stretch.start + at.clamp(first, placed) - first;
+            place(wanted.start)..place(wanted.end)
+        };
+        self.stretches.iter().map(part).filter(|part| !part.is_empty()).collect()
+    }
 }
 
 /// Pieces of one size that follow one another both in a part's listing and along the last axis
@@ -117,10 +161,12 @@ impl Source {
             && self.along.is_sorted_by(|a, b| a < b)
             && self.along.iter().all(|&axis| axis < rank)
             && self.parts.iter().all(|part| processors.contains(&part.processor))
-            && self
-                .orientations
-                .iter()
-                .all(|way| way.file_axes.len() == rank && way.reversed.iter().all(|&axis| axis < rank))
+            && self.orientations.iter().all(|way| {
+                let cropped = || way.crops.iter().map(|crop| &crop.axis);
+                way.file_axes.len() == rank
+                    && way.reversed.iter().chain(cropped()).all(|&axis| axis < rank)
+                    && cropped().collect::<BTreeSet<_>>().len() == way.crops.len()
+            })
             && self.ranges.iter().all(lies_inside)
     }
 }

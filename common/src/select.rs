@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Calendar, DAY_SECONDS, Date};
-use crate::{Coord, Error, Labels, Result, text};
+use crate::{Coord, Error, Grid, Labels, Result, text};
 
 const CIRCLE_DEGREES: f64 = 360.0;
 
@@ -64,8 +64,22 @@ impl Condition {
         reaches_both_ends && coord.is_longitude() && self.ends().count() == 1
     }
 
+    /// What is left of a grid with only these stretches of its coordinate `coord`.
+    pub fn apply(&self, grid: &Grid, coord: &Coord, stretches: &[Range<usize>]) -> Grid {
+        let mut grid = grid.clone();
+        if let Some(axis) = coord.dims.first().and_then(|dim| grid.axis(dim)) {
+            grid.pick(axis, stretches);
+        }
+        for own in
+            grid.coords.iter_mut().filter(|own| own.name == coord.name && !stretches.is_sorted_by_key(|at| at.start))
+        {
+            *own = self.unwrapped(Coord::clone(own)).into();
+        }
+        grid
+    }
+
     /// Longitudes that were taken from both ends of their axis, renumbered to run on from the first.
-    pub fn unwrapped(&self, taken: Coord) -> Coord {
+    fn unwrapped(&self, taken: Coord) -> Coord {
         let west = self.ends().next().and_then(|(from, _)| from.parse::<f64>().ok());
         let (Some(west), Some(labels), true) = (west, taken.labels.numbers(), taken.is_longitude()) else {
             return taken;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use crate::file::File;
 use crate::{Array, Error, Result, Set, text};
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub enum Value {
     List(Arc<[Value]>),
     Array(Array),
     Set(Set),
+    File(File),
     Record(Record),
     /// The lead processor's handle on a distributed value. It never leaves that process.
     Distributed(Arc<dyn Any + Send + Sync>),
@@ -50,6 +52,7 @@ impl Value {
             Self::Array(array) if array.grid().dims.is_empty() => "a number".into(),
             Self::Array(array) => format!("an array ({})", array.grid().describe()),
             Self::Set(_) => "a set".into(),
+            Self::File(_) => "a file".into(),
             Self::Record(_) => "a record".into(),
             Self::Distributed(_) => "a distributed value".into(),
         }
@@ -118,6 +121,7 @@ impl Value {
             + match self {
                 Self::Bool(_) | Self::Int(_) | Self::Number(_) | Self::Distributed(_) => 0,
                 Self::Text(text) => text.len(),
+                Self::File(file) => file.len as usize,
                 Self::List(items) => items.iter().map(Self::bytes).sum(),
                 Self::Array(array) => size_of_val(array.values()),
                 Self::Set(Set::Numbers(members)) => size_of_val(&**members),

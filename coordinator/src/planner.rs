@@ -1,6 +1,6 @@
 //! Fits a workflow to the data as it is cut today.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_common::api::Submission;
@@ -9,6 +9,7 @@ use dunlin_common::options::Holds;
 use dunlin_common::packed::Packed;
 use dunlin_common::plan::{Argument, Plan};
 use dunlin_common::program::Type;
+use dunlin_common::select::Condition;
 use dunlin_common::services::{Function, Services};
 use dunlin_common::transport::Member;
 use dunlin_common::{Error, Result, RunId, ServerId, Value, naming, text};
@@ -117,7 +118,7 @@ pub async fn plan(catalogue: &Catalogue, user: &str, run: RunId, submission: &Su
         user_site: me.site,
         site_labels: processors.iter().map(|processor| naming::site_label(&members, processor.site)).collect(),
         processors,
-        file_bytes: fitted.iter().map(|fitted| fitted.file_bytes).sum(),
+        file_bytes: fitted.iter().flat_map(|fitted| &fitted.piece_bytes).sum(),
         warnings,
     })
 }
@@ -139,7 +140,9 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
             Argument::Value(Packed::new(&catalogue.output(user, &uri).await?.0, &[])?)
         } else {
             let fitted = catalogue.resolve(text, user, &mut bindings.warnings).await?;
-            if param.kind != Type::Distributed && (fitted.source.holds == Holds::Set) != (param.kind == Type::Set) {
+            if param.kind != Type::Distributed
+                && fitted.source.holds != if param.kind == Type::Set { Holds::Set } else { Holds::Array }
+            {
                 return Err(Error::invalid(format!(
                     "`{}` must be of type {}, which `{text}` is not",
                     param.name, param.kind
@@ -154,8 +157,27 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
         };
         bindings.arguments.insert(param.name.clone(), argument);
     }
+    submission.select.iter().try_for_each(|condition| select(&mut bindings.sources, condition))?;
     bindings.warnings.dedup();
     Ok(bindings)
+}
+
+fn select(sources: &mut [Arc<Fitted>], condition: &Condition) -> Result<()> {
+    let mut applies = false;
+    for source in &mut *sources {
+        if let Some(narrowed) = source.select(condition)? {
+            (*source, applies) = (Arc::new(narrowed), true);
+        }
+    }
+    if applies {
+        return Ok(());
+    }
+    let names: BTreeSet<&str> = sources.iter().flat_map(|source| source.selectable()).collect();
+    Err(Error::invalid(format!("the data has no `{}` to select by", condition.name)).remedy(text::choose_from(
+        &condition.name,
+        "coordinates and columns",
+        &Vec::from_iter(names),
+    )))
 }
 
 /// Any step may fall to any of the run's processors, so all must mean the same by a function.

@@ -9,6 +9,7 @@ use crate::Args;
 pub fn size(args: Args) -> Result<Value> {
     let size = match (args.get(0), args.optional(1)) {
         (Value::Set(set), None) => set.len(),
+        (Value::File(file), None) => file.len as usize,
         (Value::List(items), None) => items.len(),
         (other, None) => other.array().map_err(|_| other.unexpected("an array, a set or a list"))?.values().len(),
         (x, Some(dims)) => {

@@ -94,8 +94,8 @@ impl Job {
                 let pieces = &self.run.sources[index];
                 let value = match &self.run.code.blocks[body.block].fusion {
                     Some(fusion) if pieces.source.holds == Holds::Array && !self.keeps(recipe, input) => {
-                        let (grid, reader) = pieces.open(&self.run, piece)?;
-                        body.stream(&self.run, fusion, &reader, &grid, pieces.source.units.as_ref())
+                        let (grid, reader) = pieces.open(&self.run, piece, true)?;
+                        body.stream(&self.run, fusion, &*reader, &grid, pieces.source.units.as_ref())
                     }
                     _ => body.call(&self.run, operands()?),
                 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dunlin_common::cut::Cut;
 use dunlin_common::outcome::Outline;
 use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Set, Value, codec, grid, text};
-use ndarray::{ArrayViewMutD, Slice};
+use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD, Slice};
 
 /// The dimension along which pieces are stacked when they no longer run along their cut.
 const STACKED: &str = "piece";
@@ -36,7 +36,7 @@ pub fn join(cut: &Cut, pieces: &[Value]) -> Result<Value> {
             first.0.iter().map(|(name, _)| field(name)).collect::<Result<_>>().map(Value::Record)
         }
         [Value::Set(_), ..] => join_sets(pieces).map(Value::Set),
-        [Value::Text(_) | Value::List(_), ..] => Value::List(pieces.into()).within_depth(),
+        [Value::Text(_) | Value::List(_) | Value::File(_), ..] => Value::List(pieces.into()).within_depth(),
         _ => join_arrays(cut, &pieces.iter().map(Value::array).collect::<Result<Vec<_>>>()?).map(Value::Array),
     }
 }
@@ -45,7 +45,7 @@ pub fn join(cut: &Cut, pieces: &[Value]) -> Result<Value> {
 pub fn outline(cut: &Cut, pieces: &[&Outline]) -> Result<Outline> {
     let units = match pieces[0] {
         Outline::Set { .. } => return Ok(Outline::Set { size: None }),
-        Outline::List { .. } | Outline::Scalar(dunlin_common::program::Literal::Text(_)) => {
+        Outline::List { .. } | Outline::File { .. } | Outline::Scalar(dunlin_common::program::Literal::Text(_)) => {
             return Ok(Outline::List { len: pieces.len() });
         }
         Outline::Array { units, .. } | Outline::Measure { units, .. } => units.clone(),
@@ -102,7 +102,8 @@ fn join_arrays(cut: &Cut, pieces: &[Array]) -> Result<Array> {
     for coord in &pieces[0].grid().coords {
         let is_shared = |piece: &Array| piece.grid().coord(&coord.name).is_some_and(|other| coord.matches(other));
         if cut.dims().any(|dim| coord.axis(dim).is_some()) {
-            grid.coords.extend(cut.grid.coord(&coord.name).filter(|whole| whole.dims == coord.dims).cloned());
+            let planned = cut.grid.coord(&coord.name).filter(|whole| whole.dims == coord.dims).cloned();
+            grid.coords.extend(planned.or_else(|| join_key(cut, pieces, &coord.name).map(Arc::new)));
         } else if pieces.iter().all(is_shared) {
             grid.coords.push(coord.clone());
         } else if !coord.dims.is_empty() {
@@ -134,6 +135,31 @@ fn join_arrays(cut: &Cut, pieces: &[Array]) -> Result<Array> {
     grid.check()?;
     let units = pieces[0].units.clone().filter(|_| pieces.iter().all(|piece| piece.units == pieces[0].units));
     Array::new(grid, values, units)
+}
+
+/// A coordinate that only the pieces have, such as a table's key, laid out along the whole cut.
+fn join_key(cut: &Cut, pieces: &[Array], name: &str) -> Option<Coord> {
+    fn paste<T: Clone>(cut: &Cut, shape: &[usize], missing: T, pieces: Vec<&[T]>) -> Option<Vec<T>> {
+        let mut whole = ArrayD::from_elem(shape, missing);
+        for (number, labels) in pieces.into_iter().enumerate() {
+            let mut place = whole.slice_each_axis_mut(|at| cut.window(number)[at.axis.0].clone().into());
+            let labels = ArrayViewD::from_shape(place.shape().to_vec(), labels).ok()?;
+            place.assign(&labels);
+        }
+        Some(whole.into_raw_vec_and_offset().0)
+    }
+    let shape: Vec<usize> = cut.along.iter().map(|&axis| cut.grid.shape[axis]).collect();
+    let is_along_cut = |key: &&Arc<Coord>| key.dims.len() == 1 && cut.dims().any(|dim| dim == key.dims[0]);
+    let keys: Vec<_> =
+        pieces.iter().map(|piece| piece.grid().coord(name).filter(is_along_cut)).collect::<Option<_>>()?;
+    let labels = if let Labels::Texts(_) = keys[0].labels {
+        let texts = keys.iter().map(|key| if let Labels::Texts(texts) = &key.labels { Some(&texts[..]) } else { None });
+        Labels::Texts(paste(cut, &shape, String::new(), texts.collect::<Option<_>>()?)?)
+    } else {
+        let numbers: Vec<_> = keys.iter().map(|key| key.labels.numbers()).collect::<Option<_>>()?;
+        Labels::Numbers(paste(cut, &shape, f64::NAN, numbers.iter().map(|numbers| &**numbers).collect())?)
+    };
+    Some(keys[0].relabelled(cut.dims().map(str::to_owned).collect(), shape, labels))
 }
 
 fn join_sets(pieces: &[Value]) -> Result<Set> {

@@ -103,6 +103,14 @@ impl Part for Remote {
     fn read_set(&self, piece: usize) -> Result<Set> {
         self.runtime.block_on(self.ask(Reading::Set(piece)))
     }
+
+    fn file_len(&self, piece: usize) -> Result<u64> {
+        self.runtime.block_on(self.ask(Reading::FileLen(piece)))
+    }
+
+    fn read_file(&self, piece: usize) -> Result<Arc<[u8]>> {
+        self.runtime.block_on(self.ask(Reading::File(piece)))
+    }
 }
 
 struct Reader<'a> {

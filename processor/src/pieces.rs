@@ -3,17 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_common::cut::{Cut, Portion, mirrored};
+use dunlin_common::cut::{Cut, Portion};
+use dunlin_common::file::File;
 use dunlin_common::grid::lengths;
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{Holder, Orientation, Source};
+use dunlin_common::table::ROW;
 use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::cache::CACHE_BYTES_MAX;
+use crate::keys::Rows;
+use crate::reader::{Cropped, Oriented};
 use crate::run::Run;
 
 pub struct Pieces {
@@ -59,11 +63,11 @@ impl Pieces {
     }
 
     /// The piece's part, its number there, and how its file lies.
-    fn locate(&self, piece: usize) -> Result<(&dyn Part, usize, &Orientation)> {
+    fn locate(&self, piece: usize) -> Result<(&Arc<dyn Part>, usize, &Orientation)> {
         let index = self.firsts.partition_point(|&first| first <= piece) - 1;
         let range = &self.source.ranges[index];
         let part = self.parts[range.part]
-            .as_deref()
+            .as_ref()
             .ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
         Ok((part, range.pieces.start + piece - self.firsts[index], &self.source.orientations[range.orientation]))
     }
@@ -76,24 +80,43 @@ impl Pieces {
         }
     }
 
-    pub fn open<'a>(&'a self, run: &'a Run, piece: usize) -> Result<(Grid, impl PieceReader + 'a)> {
+    /// Without `keys`, a table's are not read.
+    pub fn open<'a>(&'a self, run: &'a Run, piece: usize, keys: bool) -> Result<(Grid, Box<dyn PieceReader + 'a>)> {
         let (part, number, orientation) = self.locate(piece)?;
-        let (grid, file) = (self.cut.piece_grid(piece), part.open(number, &[])?);
+        let (mut grid, columns) = (self.cut.piece_grid(piece), self.source.columns.as_ref());
+        let file = part.open(number, columns.map_or(&[], |columns| &columns.numbers))?;
+        let (mut shape, crops) = (grid.shape.clone(), &orientation.crops);
+        let crops_fit = crops.iter().all(|crop| std::mem::replace(&mut shape[crop.axis], crop.of) == crop.kept());
         let file_len = |axis: &Option<usize>| axis.map_or(Some(1), |axis| file.shape().get(axis).copied());
-        if !orientation.file_axes.iter().map(file_len).eq(grid.shape.iter().copied().map(Some)) {
+        let is_whole = grid::volume(file.shape()) == grid::volume(&shape);
+        if !crops_fit || !is_whole || !orientation.file_axes.iter().map(file_len).eq(shape.iter().copied().map(Some)) {
             return Err(Error::invalid("its shape is not the one that was planned for").in_file(part.file(number)));
         }
-        let shape = grid.shape.clone();
-        Ok((grid, Oriented { run, file, orientation, shape }))
+        let mut mask = None;
+        if let Some((columns, axis)) = columns.zip(grid.axis(ROW)) {
+            let rows =
+                Rows { part: &**part, number, in_file: shape[axis], crop: crops.iter().find(|crop| crop.axis == axis) };
+            let kept = rows.mask(columns)?;
+            if keys {
+                rows.label(&mut grid, columns, kept.as_deref())?;
+            }
+            mask = kept.map(|kept| (axis, kept));
+        }
+        let whole = Oriented { run, file, orientation, shape };
+        Ok((
+            grid,
+            if crops.is_empty() && mask.is_none() { Box::new(whole) } else { Box::new(Cropped::new(whole, mask)) },
+        ))
     }
 
     /// Reads only the blocks that the portion touches.
     pub fn read(&self, run: &Run, portion: &Portion) -> Result<Value> {
-        if self.source.holds == Holds::Set {
-            let (part, number, _) = self.locate(portion.piece)?;
-            return part.read_set(number).map(Value::Set);
-        }
-        let (mut grid, reader) = self.open(run, portion.piece)?;
+        let (part, number, _) = self.locate(portion.piece)?;
+        let (mut grid, reader) = match self.source.holds {
+            Holds::Set => return part.read_set(number).map(Value::Set),
+            Holds::File => return File::of_piece(part.clone(), number).map(Value::File),
+            Holds::Array => self.open(run, portion.piece, true)?,
+        };
         let mut wanted: Vec<Range<usize>> = grid.shape.iter().map(|&len| 0..len).collect();
         for slice in &portion.slices {
             let axis = crate::evaluate::sliced_axis(&grid, slice)?;
@@ -101,7 +124,7 @@ impl Pieces {
             grid.narrow(axis, slice.start..slice.end);
         }
         let mut values = vec![0.0; grid::allocatable(&grid.shape).map_err(self.blame(portion.piece))?];
-        read_into(&reader, &wanted, &mut values)?;
+        read_into(&*reader, &wanted, &mut values)?;
         reader.finish()?;
         let reversed: Vec<usize> =
             portion.slices.iter().filter(|slice| slice.reverse).filter_map(|slice| grid.axis(&slice.dim)).collect();
@@ -112,7 +135,7 @@ impl Pieces {
     }
 }
 
-fn read_into(reader: &impl PieceReader, wanted: &[Range<usize>], values: &mut [f64]) -> Result<()> {
+fn read_into(reader: &dyn PieceReader, wanted: &[Range<usize>], values: &mut [f64]) -> Result<()> {
     if reader.blocks() == 1 && reader.region(0) == wanted {
         return reader.read(0, values);
     }
@@ -137,52 +160,4 @@ fn read_into(reader: &impl PieceReader, wanted: &[Range<usize>], values: &mut [f
             .assign(&block.slice_each_axis(|at| within(&region, at.axis)));
         Ok(())
     })
-}
-
-/// A file's blocks, turned to lie as the grid does.
-struct Oriented<'a> {
-    run: &'a Run,
-    file: Box<dyn PieceReader + 'a>,
-    orientation: &'a Orientation,
-    shape: Vec<usize>,
-}
-
-impl PieceReader for Oriented<'_> {
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn blocks(&self) -> usize {
-        self.file.blocks()
-    }
-
-    fn region(&self, block: usize) -> Vec<Range<usize>> {
-        let in_file = self.file.region(block);
-        let mut region: Vec<_> =
-            self.orientation.file_axes.iter().map(|axis| axis.map_or(0..1, |axis| in_file[axis].clone())).collect();
-        for &axis in &self.orientation.reversed {
-            region[axis] = mirrored(region[axis].clone(), self.shape[axis], true);
-        }
-        region
-    }
-
-    fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
-        self.run.check()?;
-        self.file.read(block, values)?;
-        let Orientation { file_axes, reversed } = self.orientation;
-        if reversed.is_empty() && file_axes.iter().flatten().is_sorted() {
-            return Ok(());
-        }
-        let as_stored = values.to_vec();
-        let mut view =
-            ArrayViewD::from_shape(lengths(&self.file.region(block)), &as_stored).expect("a block fills its region");
-        reversed.iter().filter_map(|&axis| file_axes[axis]).for_each(|axis| view.invert_axis(Axis(axis)));
-        let turned = view.permuted_axes(file_axes.iter().flatten().copied().collect::<Vec<_>>());
-        ArrayViewMutD::from_shape(turned.shape(), values).expect("as many values as before").assign(&turned);
-        Ok(())
-    }
-
-    fn finish(&self) -> Result<()> {
-        self.file.finish()
-    }
 }

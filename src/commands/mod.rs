@@ -34,11 +34,7 @@ pub fn execute(Cli { home, coordinator, json, command }: Cli) -> Result<()> {
         Command::Sharing(command) => sharing::execute(&home, command, json),
         Command::Workflows { name: None } => show::report(json, &*dunlin_coordinator::workflows(), show::workflows),
         Command::Workflows { name: Some(workflow) } => {
-            let source = dunlin_coordinator::workflow_source(&Submission {
-                workflow,
-                text: None,
-                arguments: Default::default(),
-            })?;
+            let source = dunlin_coordinator::workflow_source(&Submission { workflow, ..Submission::default() })?;
             show::report(
                 json,
                 &dunlin_coordinator::workflows().into_iter().find(|workflow| workflow.text == source.text),

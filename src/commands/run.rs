@@ -29,8 +29,8 @@ enum Venue {
 }
 
 pub fn plan(home: &Home, work: Work, json: bool) -> Result<()> {
-    let submission = submission(&work)?;
-    let preview = match venue(home, &submission, &work.reading)? {
+    let mut submission = submission(&work)?;
+    let preview = match venue(home, &mut submission, &work.reading)? {
         Venue::Server(client) => client.plan(&submission)?,
         Venue::Local(local, submission) => local.plan(&submission)?,
     };
@@ -41,9 +41,9 @@ pub fn plan(home: &Home, work: Work, json: bool) -> Result<()> {
 pub fn run(home: &Home, work: Work, out: &Out, detach: bool, json: bool) -> Result<()> {
     let (id, began) = (RunId::new_v4(), Instant::now());
     let attempt = || {
-        let submission = submission(&work)?;
+        let mut submission = submission(&work)?;
         out.out.as_deref().map(save::check_folder).transpose()?;
-        match venue(home, &submission, &work.reading)? {
+        match venue(home, &mut submission, &work.reading)? {
             Venue::Server(client) if detach => client.submit(id, &submission, Duration::ZERO),
             Venue::Server(client) => {
                 let canceller = client.clone();
@@ -111,8 +111,12 @@ pub fn or_report(result: Result<Run>, id: RunId, work: Option<&Work>, json: bool
     if let (Err(error), true) = (&result, json) {
         let (workflow, arguments) =
             work.map(|work| (work.workflow.clone(), work.arguments.iter().cloned().collect())).unwrap_or_default();
-        let run =
-            Run::new(id, "", &Submission { workflow, text: None, arguments }, format!("{:.3}", jiff::Timestamp::now()));
+        let run = Run::new(
+            id,
+            "",
+            &Submission { workflow, arguments, ..Submission::default() },
+            format!("{:.3}", jiff::Timestamp::now()),
+        );
         show::report(true, &Run { state: State::Failed, error: Some(error.to_string()), ..run }, show::status)?;
     }
     result
@@ -143,10 +147,11 @@ fn submission(work: &Work) -> Result<Submission> {
                 .remedy("give it once, and put quotes round a glob"));
         }
     }
-    Ok(Submission { workflow: work.workflow.clone(), text: is_file.then(|| read_text(path)).transpose()?, arguments })
+    let text = is_file.then(|| read_text(path)).transpose()?;
+    Ok(Submission { workflow: work.workflow.clone(), text, arguments, select: work.select.clone() })
 }
 
-fn venue(home: &Home, submission: &Submission, reading: &Reading) -> Result<Venue> {
+fn venue(home: &Home, submission: &mut Submission, reading: &Reading) -> Result<Venue> {
     // A workflow that does not parse gets its full diagnosis from the planner, which needs no server.
     let Ok(signature) = dunlin_language::signature(&dunlin_coordinator::workflow_source(submission)?) else {
         return Ok(Venue::Local(Local::start()?, submission.clone()));
@@ -161,16 +166,21 @@ fn venue(home: &Home, submission: &Submission, reading: &Reading) -> Result<Venu
         .remedy("publish the files with `dunlin publish`, and give their data set's name"));
     }
     if !names.is_empty() || (files.is_empty() && home.exists()) {
-        if reading.options() != FileOptions::default() {
+        let FileOptions { conditions, .. } = reading.options();
+        if reading.options() != (FileOptions { conditions: conditions.clone(), ..FileOptions::default() }) {
             return Err(Error::invalid("a data set is read as it was published, and those options apply to files")
-                .remedy("give `--along`, `--as`, `--where`, `--overlap` and `--csv` to `dunlin publish`"));
+                .remedy("give `--along`, `--as`, `--overlap` and `--csv` to `dunlin publish`"));
         }
+        // The rows and levels that it would have kept are still there to be selected.
+        submission.select.extend(conditions);
         return home.client().map(Venue::Server);
     }
     let (local, mut published) = (Local::start()?, submission.clone());
+    let texts = submission.text.iter().flat_map(|text| text.split('"').skip(1).step_by(2));
+    let words = submission.arguments.values().chain(submission.select.iter().map(|condition| &condition.name));
+    let wanted_keys: Vec<String> = words.cloned().chain(texts.map(str::to_owned)).collect();
     for (index, (param, files)) in files.into_iter().enumerate() {
-        let mut options =
-            FileOptions { wanted_keys: submission.arguments.values().cloned().collect(), ..reading.options() };
+        let mut options = FileOptions { wanted_keys: wanted_keys.clone(), ..reading.options() };
         if param.kind != Type::Distributed {
             options.along.clear();
             options.holds = if param.kind == Type::Set { Holds::Set } else { Holds::Array };
@@ -207,20 +217,23 @@ fn follow(client: &Client, mut run: Run, out: &Out) -> Result<Run> {
 /// A failure becomes the run's `error`, so that the report still says where the outputs are.
 fn write_outputs(run: &mut Run, out: &Out, fetch: impl Fn(&str, &mut std::fs::File) -> Result<()>) {
     let Some(folder) = &out.out else { return };
-    let path = |name: &str| folder.join(format!("{}.{}", name.replace('/', "_"), out.format.extension()));
+    let path = |name: &str, content: &Content| match (name.replace('/', "_"), content) {
+        (name, Content::File { .. }) => folder.join(name),
+        (name, _) => folder.join(format!("{name}.{}", out.format.extension())),
+    };
     let is_file = |content: &Content| !matches!(content, Content::Scalar { .. });
     let targets: Vec<(&str, PathBuf)> = run
         .outputs
         .iter()
         .filter(|(_, output)| is_file(&output.content))
-        .map(|(name, output)| (&*output.uri, path(name)))
+        .map(|(name, output)| (&*output.uri, path(name, &output.content)))
         .collect();
     if let Err(error) = save::all_or_none(&targets, fetch) {
         run.error = Some(error.to_string());
         return;
     }
     for (name, output) in run.outputs.iter_mut().filter(|(_, output)| is_file(&output.content)) {
-        output.file = Some(path(name).display().to_string());
+        output.file = Some(path(name, &output.content).display().to_string());
     }
 }
 

@@ -103,8 +103,11 @@ fn analyse(id: RunId, map: &mut Vec<f64>) -> Result<Run> {
 
     eprintln!("Running at leeds: dunlin run mean data=oxford/tas");
     let client = &sites[1].client;
-    let submission =
-        Submission { workflow: "mean".into(), text: None, arguments: [("data".into(), "oxford/tas".into())].into() };
+    let submission = Submission {
+        workflow: "mean".into(),
+        arguments: [("data".into(), "oxford/tas".into())].into(),
+        ..Submission::default()
+    };
     let run = client.submit(id, &submission, Duration::from_secs(60))?;
     let output = run
         .outputs

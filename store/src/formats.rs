@@ -7,7 +7,7 @@ use dunlin_common::select::Condition;
 use dunlin_common::{Error, Result};
 
 use crate::file::{DataFile, damaged};
-use crate::source::Variable;
+use crate::source::{Source, Variable};
 use crate::{netcdf, npy};
 
 /// Enough to tell the format, and to hold the usual .npy header.
@@ -25,6 +25,9 @@ pub struct Wanted<'a> {
 }
 
 pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
+    if wanted.options.holds == Holds::File {
+        return opaque(file, wanted);
+    }
     let as_set = wanted.options.holds == Holds::Set;
     let variable = file.steadily(|| {
         let head = file.head(HEAD_BYTES)?;
@@ -112,4 +115,15 @@ fn unsupported(head: &[u8]) -> Error {
         None => "the file is damaged, or is neither NetCDF nor .npy".into(),
     };
     Error::invalid(message).remedy("convert it to NetCDF or .npy, or leave it out of the pattern")
+}
+
+fn opaque(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
+    if wanted.variable.is_some() || !wanted.options.conditions.is_empty() {
+        return Err(Error::invalid("`--as file` takes the whole file").remedy("leave out `#VARIABLE` and `--where`"));
+    }
+    if !file.handle.metadata()?.is_file() {
+        return Err(Error::invalid("`--as file` takes no folders").remedy("match the files in it"));
+    }
+    let (form, shape, coords, warnings) = Default::default();
+    Ok(Variable { form, shape, coords, source: Source::Opaque, warnings })
 }

@@ -1,7 +1,9 @@
 //! Indexed files, as a processor reads them. Errors name a file as its listing does, never by its path.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use dunlin_common::file::check_len;
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::table::Column;
 use dunlin_common::{Coord, Digest, Error, Result, Set};
@@ -46,6 +48,21 @@ impl Part for Indexed {
 
     fn read_set(&self, piece: usize) -> Result<Set> {
         self.with_file(piece, |file, source| file.steadily(|| source.read_set(&file)))
+    }
+
+    fn file_len(&self, piece: usize) -> Result<u64> {
+        self.with_file(piece, |file, _| Ok(file.stamp.bytes))
+    }
+
+    fn read_file(&self, piece: usize) -> Result<Arc<[u8]>> {
+        self.with_file(piece, |file, source| {
+            // The rest of a file whose one variable was published is not for others to read.
+            if !matches!(source, Source::Opaque) {
+                return Err(Error::forbidden("it was not published with `--as file`"));
+            }
+            check_len(file.stamp.bytes)?;
+            Ok(file.steadily(|| file.head(usize::MAX))?.into())
+        })
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Variable {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Source {
+    /// Bytes that are handed on unread.
+    Opaque,
     Numbers(Stored),
     /// Texts of one length along the last axis, padded with zeros: UTF-8 bytes, or 32-bit code points.
     Characters(Stored),
@@ -78,6 +80,7 @@ impl Source {
     /// `columns` is for tables.
     pub fn blocks(&self, _file: &DataFile, _columns: &[String]) -> Result<Box<dyn Blocks + '_>> {
         match self {
+            Self::Opaque => Err(Error::invalid("it was published as a file, which has no numbers")),
             Self::Numbers(stored) => Ok(Box::new(stored)),
             Self::Characters(_) | Self::Strings { .. } => Err(not_numbers()),
         }

@@ -11,12 +11,13 @@ pub use self::people::*;
 pub use self::sharing::*;
 use crate::outcome::Outline;
 use crate::program::{Literal, Type};
+use crate::select::Condition;
 use crate::{Error, RunId};
 
 /// A map that keeps the order it was written in.
 pub type Ordered<T> = indexmap::IndexMap<String, T>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     /// A standard workflow's name; or, with `text`, the name that messages give that text.
@@ -26,6 +27,9 @@ pub struct Submission {
     /// As they are typed on the command line.
     #[serde(default)]
     pub arguments: Ordered<String>,
+    /// Each narrows all the data that has a coordinate or column of its name.
+    #[serde(default)]
+    pub select: Vec<Condition>,
 }
 
 impl Submission {
@@ -39,7 +43,8 @@ impl Submission {
 impl std::fmt::Display for Submission {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.workflow)?;
-        self.arguments.iter().try_for_each(|(name, text)| write!(f, " {name}={text}"))
+        self.arguments.iter().try_for_each(|(name, text)| write!(f, " {name}={text}"))?;
+        self.select.iter().try_for_each(|condition| write!(f, " --select {condition}"))
     }
 }
 
@@ -73,6 +78,7 @@ pub struct Run {
     pub user: String,
     pub workflow: String,
     pub arguments: Ordered<String>,
+    pub select: Vec<Condition>,
     /// RFC 3339, by the coordinator's clock.
     pub submitted: String,
     pub outputs: Ordered<Output>,
@@ -89,6 +95,7 @@ impl Run {
             user: user.into(),
             workflow: submission.workflow.clone(),
             arguments: submission.arguments.clone(),
+            select: submission.select.clone(),
             submitted,
             outputs: Ordered::new(),
             stats: Stats::default(),
@@ -141,6 +148,9 @@ pub enum Content {
     List {
         size: usize,
     },
+    File {
+        bytes: u64,
+    },
 }
 
 impl Output {
@@ -156,6 +166,7 @@ impl Output {
             Outline::Measure { value, units } => (number(value), units),
             Outline::Array { dims, shape, units, pieces } => (Content::Array { dims, shape, pieces }, units),
             Outline::Set { size } => (Content::Set { size }, None),
+            Outline::File { bytes } => (Content::File { bytes }, None),
             Outline::List { len } => (Content::List { size: len }, None),
         };
         Self { uri, content, units, file: None }

@@ -112,5 +112,13 @@ fn paste(layout: &Layout<'_>, patches: &[Patch]) -> Result<Coord> {
                 if let Labels::Numbers(numbers) = labels { Some(numbers) } else { None }
             })?),
         };
-    Ok(first.relabelled(first.dims.clone(), shape, labels))
+    let mut whole = first.relabelled(first.dims.clone(), shape, labels);
+    if patches.iter().all(|patch| !patch.coord.bounds.is_empty()) {
+        whole.bounds = vec![f64::NAN; 2 * whole.labels.len()];
+        for Patch { coord, window, .. } in patches.iter().rev() {
+            whole.bounds[2 * window.first().map_or(0, |range| range.start)..][..coord.bounds.len()]
+                .copy_from_slice(&coord.bounds);
+        }
+    }
+    Ok(whole)
 }

@@ -29,6 +29,7 @@ impl Keys {
             if number == keys.coords.len() {
                 let coord = Coord {
                     name: dim.into(),
+                    bounds: coord.bounds.clone(),
                     ..coord.relabelled(vec![dim.into()], vec![coord.labels.len()], coord.labels.clone())
                 };
                 check_comparable(dim, (&files[0], keys.coords.first().unwrap_or(&coord)), (file, &coord))?;
@@ -133,8 +134,22 @@ pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
     };
     let places: Vec<_> = indexes.iter().enumerate().map(place).collect::<Result<_>>()?;
     let len = labels.len();
-    let coord = Arc::new(keys.coords[0].relabelled(vec![dim.into()], vec![len], labels));
+    let bounds = merge_bounds(&keys.coords, &indexes, &labels);
+    let coord = Arc::new(Coord { bounds, ..keys.coords[0].relabelled(vec![dim.into()], vec![len], labels) });
     Ok(Dimension::new(dim, len, Some(coord), keys.of_file.iter().map(|&key| places[key].clone()).collect()))
+}
+
+/// Beside times that have bounds, one that has none is an instant.
+fn merge_bounds(coords: &[Coord], indexes: &[Vec<usize>], labels: &Labels) -> Vec<f64> {
+    if coords.iter().all(|coord| coord.bounds.is_empty()) {
+        return Vec::new();
+    }
+    let mut bounds: Vec<[f64; 2]> = labels.numbers().unwrap_or_default().iter().map(|&label| [label; 2]).collect();
+    for (pair, &index) in coords.iter().zip(indexes).flat_map(|(coord, own)| coord.bounds.as_chunks().0.iter().zip(own))
+    {
+        bounds.get_mut(index).into_iter().for_each(|slot| *slot = *pair);
+    }
+    bounds.into_flattened()
 }
 
 /// All the labels, sorted the way the first file runs, and where each coordinate's are among them.

@@ -22,9 +22,9 @@ pub fn attach(dimensions: &mut Vec<Dimension>, scalars: Range<usize>) {
     let mut new_dims = scalars.end;
     for scalar in candidates {
         let Some(own) = dimensions.iter().position(|dimension| dimension.name == scalar.name) else { continue };
-        let is_time = |dimension: &Dimension| dimension.coord.as_ref().is_some_and(|coord| coord.calendar.is_some());
+
         let hosts = (0..dimensions.len())
-            .filter(|&host| host != own && (host < new_dims || (is_timing(&scalar) && is_time(&dimensions[host]))));
+            .filter(|&host| host != own && (host < new_dims || (is_timing(&scalar) && dimensions[host].is_time())));
         let Some((host, entries)) =
             hosts.into_iter().find_map(|host| Some((host, follows(&dimensions[own], &dimensions[host])?)))
         else {

@@ -42,6 +42,10 @@ impl Dimension {
         self.places.iter().any(|(range, _)| range.len() != self.len)
     }
 
+    pub fn is_time(&self) -> bool {
+        self.coord.as_ref().is_some_and(|coord| coord.calendar.is_some())
+    }
+
     /// What one file covers, for messages.
     pub fn extent(&self, file: usize) -> String {
         let range = self.range(file);
@@ -122,6 +126,7 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
             }
             // Rows are numbered through, unless files are told apart by a scalar coordinate.
             None if along.contains(&dim.as_str())
+                || first.is_table()
                 || (is_bare && along.is_empty() && axis == 0 && dimensions.len() == labelled.len()) =>
             {
                 if numbered.replace(dimensions.len()).is_some() {
@@ -142,7 +147,7 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
 
 fn check_form(first: &File<'_>, file: &File<'_>) -> Result<()> {
     let (ours, theirs) = (first.form(), file.form());
-    if ours == theirs {
+    if ours == theirs || first.is_table() {
         return Ok(());
     }
     if ours.variable != theirs.variable {
@@ -251,13 +256,20 @@ fn unlabelled(files: &[File<'_>], dim: &str) -> Result<Dimension> {
 fn number_through(files: &[File<'_>], dimensions: &mut [Dimension], axis: usize) {
     let name = dimensions[axis].name.clone();
     let others: Vec<&Dimension> = dimensions.iter().filter(|other| other.is_cut()).collect();
+    let row_of = |index: usize| others.iter().map(|other| other.range(index).start).collect::<Vec<_>>();
     let mut ends: BTreeMap<Vec<usize>, usize> = BTreeMap::new();
     let mut places = Vec::new();
     for (index, file) in files.iter().enumerate() {
-        let end = ends.entry(others.iter().map(|other| other.range(index).start).collect()).or_default();
+        let end = ends.entry(row_of(index)).or_default();
         let start = std::mem::replace(end, end.saturating_add(file.len(&name).unwrap_or(0)));
         places.push((start..*end, false));
     }
-    let len = ends.into_values().max().unwrap_or(0);
+    let len = ends.values().copied().max().unwrap_or(0);
+    // Each station has rows of its own, so a table that is shorter than another ends in missing ones.
+    for (index, (place, _)) in places.iter_mut().enumerate().rev().filter(|_| files[0].is_table()) {
+        if ends.remove(&row_of(index)).is_some() {
+            place.end = len;
+        }
+    }
     dimensions[axis] = Dimension::new(&name, len, positions(&name, len), places);
 }

@@ -1,5 +1,6 @@
 //! The files of all the parts as one list, and which of them may be copies of one another.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -49,6 +50,10 @@ impl<'a> File<'a> {
         self.form().dims.iter().position(|own| own == dim).map(|axis| self.piece().shape[axis])
     }
 
+    pub fn is_table(&self) -> bool {
+        !self.form().columns.is_empty()
+    }
+
     /// What `{dim}` matched in its path.
     pub fn label(&self, dim: &str) -> Option<&'a str> {
         let index = self.listing().label_dims.iter().position(|label| label == dim)?;
@@ -89,12 +94,14 @@ pub fn in_name_order<'a>(parts: &'a [Part], replicas: &[PieceId]) -> Vec<File<'a
         .flat_map(|(index, part)| (0..part.listing.pieces.len()).map(move |number| (index, number)));
     let mut files: Vec<File<'a>> =
         ids.filter(|id| replicas.binary_search(id).is_err()).map(|id| File { id, parts }).collect();
-    files.sort_by(|a, b| {
-        text::natural_order(base_name(a.piece()), base_name(b.piece()))
-            .then_with(|| a.site().cmp(b.site()))
-            .then_with(|| text::natural_order(&a.piece().file, &b.piece().file))
-    });
+    files.sort_by(by_name);
     files
+}
+
+pub fn by_name(a: &File<'_>, b: &File<'_>) -> Ordering {
+    text::natural_order(base_name(a.piece()), base_name(b.piece()))
+        .then_with(|| a.site().cmp(b.site()))
+        .then_with(|| text::natural_order(&a.piece().file, &b.piece().file))
 }
 
 /// Groups of pieces that are replicas if their bytes are the same, each in name order.

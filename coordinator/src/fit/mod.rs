@@ -3,24 +3,33 @@
 
 mod auxiliary;
 mod axis;
+mod columns;
 mod companions;
 mod dimensions;
 mod files;
+mod overlap;
+mod seams;
+mod select;
 #[cfg(test)]
 mod tests;
+mod tiles;
 mod tiling;
 
 use std::ops::Range;
+use std::slice;
 use std::sync::Arc;
 
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::Listing;
-use dunlin_common::plan::{Orientation, PIECES_MAX, PartRef, PieceRange, Source};
+use dunlin_common::plan::{Columns, Orientation, PIECES_MAX, PartRef, Source};
+use dunlin_common::table::{COLUMN, ROW};
 use dunlin_common::{Coord, DatasetId, Digest, Error, Grid, Labels, Result, ServerId};
 
 use self::dimensions::Dimension;
 use self::files::{File, in_name_order};
 pub use self::files::{PieceId, lookalikes};
+use self::seams::Seams;
+use self::tiles::Tile;
 use crate::number_of;
 
 /// One server's part of a data set.
@@ -32,10 +41,11 @@ pub struct Part {
     pub listing: Arc<Listing>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fitted {
     pub source: Arc<Source>,
-    pub file_bytes: u64,
+    /// The size of each piece's file.
+    pub piece_bytes: Vec<u64>,
     pub warnings: Vec<String>,
 }
 
@@ -51,6 +61,7 @@ pub fn fit(dataset: DatasetId, parts: &[Part], replicas: &[PieceId]) -> Result<F
     let files = in_name_order(parts, replicas);
     let mut layout = Layout::new(files, Extent::Whole)?;
     layout.warnings.extend(files::copies_within_a_part(parts, &layout.files, replicas));
+    layout.warnings.extend(parts.iter().flat_map(|part| part.listing.warnings.iter().cloned()));
     Ok(layout.into_fitted(dataset, parts))
 }
 
@@ -74,9 +85,21 @@ struct Layout<'a> {
     grid: Grid,
     /// The axes along which the files differ.
     along: Vec<usize>,
-    /// The files' numbers, in the order of their pieces.
-    order: Vec<usize>,
+    /// In the order of their pieces.
+    shares: Vec<Share>,
+    holds: Holds,
+    columns: Option<Columns>,
+    /// An axis, and positions along it that are there twice over.
+    doubled: Option<(usize, Vec<usize>)>,
     warnings: Vec<String>,
+}
+
+/// The part of a file that counts: all of it, unless it gave way to another.
+#[derive(Clone)]
+struct Share {
+    file: usize,
+    /// On each axis of the cut.
+    window: Vec<Range<usize>>,
 }
 
 impl<'a> Layout<'a> {
@@ -89,7 +112,7 @@ impl<'a> Layout<'a> {
         }
         files.iter().try_for_each(File::check)?;
         if let Some(other) = files.iter().find(|file| file.listing().holds != files[0].listing().holds) {
-            return Err(Error::invalid(format!("only one of {} and {other} was published with `--as set`", files[0]))
+            return Err(Error::invalid(format!("only one of {} and {other} was published with `--as`", files[0]))
                 .remedy("publish every part of a data set in the same way"));
         }
         let mut warnings = Vec::new();
@@ -97,7 +120,7 @@ impl<'a> Layout<'a> {
             files::drop_empty(&mut files, &mut warnings);
         }
         let layout = Self::led_by_first(files, extent, warnings.clone())?;
-        let first = layout.order[0];
+        let first = layout.shares[0].file;
         if layout.orientation(first) == layout.orientation(0) {
             return Ok(layout);
         }
@@ -108,9 +131,27 @@ impl<'a> Layout<'a> {
     }
 
     fn led_by_first(files: Vec<File<'a>>, extent: Extent, mut warnings: Vec<String>) -> Result<Self> {
-        let as_set = files[0].listing().holds != Holds::Array;
-        let dimensions =
-            if as_set { vec![Dimension::numbering("piece", files.len())] } else { dimensions::find(&files)? };
+        let mut holds = files[0].listing().holds;
+        let columns = if holds == Holds::Array { columns::unify(&files)? } else { None };
+        // One column without numbers can only be meant as its distinct values.
+        let is_lone_text = |columns: &Columns| {
+            columns.numbers.is_empty() && columns.keys.iter().filter(|key| !key.is_key).count() == 1
+        };
+        if columns.as_ref().is_some_and(is_lone_text) {
+            holds = Holds::Set;
+        }
+        let columns = columns.filter(|_| holds == Holds::Array);
+        let mut dimensions = if holds == Holds::Array {
+            dimensions::find(&files)?
+        } else {
+            vec![Dimension::numbering("piece", files.len())]
+        };
+        if let Some(Columns { numbers, .. }) = &columns
+            && (numbers.len() != 1 || files[0].form().variable.is_empty())
+        {
+            let (len, names) = (numbers.len(), Coord::along(COLUMN, Labels::Texts(numbers.clone())));
+            dimensions.push(Dimension::new(COLUMN, len, Some(Arc::new(names)), vec![(0..len, false); files.len()]));
+        }
         let grid = Grid {
             dims: dimensions.iter().map(|dimension| dimension.name.clone()).collect(),
             shape: dimensions.iter().map(|dimension| dimension.len).collect(),
@@ -121,12 +162,21 @@ impl<'a> Layout<'a> {
                 .collect(),
         };
         let along: Vec<usize> = (0..dimensions.len()).filter(|&axis| dimensions[axis].is_cut()).collect();
-        let mut order: Vec<usize> = (0..files.len()).collect();
-        let corner = |file: usize| along.iter().map(|&axis| dimensions[axis].range(file).start).collect::<Vec<_>>();
-        order.sort_by_cached_key(|&file| corner(file));
-        let mut layout = Self { files, dimensions, grid, along, order, warnings: Vec::new() };
-        if !as_set && tiling::check(&layout, extent)? {
-            warnings.extend(tiling::gaps(&layout).into_iter().chain(tiling::namesakes(&layout)));
+        let whole = |file| Share { file, window: along.iter().map(|&axis| dimensions[axis].range(file)).collect() };
+        let (shares, winner) = ((0..files.len()).map(whole).collect(), overlap::winner(&files)?);
+        let mut layout =
+            Self { files, dimensions, grid, along, shares, holds, columns, doubled: None, warnings: Vec::new() };
+        if let Some(winner) = winner {
+            layout.shares = overlap::shares(&layout, winner, &mut warnings);
+        }
+        layout.shares.sort_by(|a, b| a.window.iter().map(|at| at.start).cmp(b.window.iter().map(|at| at.start)));
+        if holds == Holds::Array && tiling::check(&layout, extent)? {
+            if let Some(seams) = Seams::find(&layout) {
+                let doubled = (seams.axis, seams.doubled(winner)?);
+                warnings.extend(seams.gaps());
+                layout.doubled = Some(doubled).filter(|(_, positions)| !positions.is_empty());
+            }
+            warnings.extend(tiling::namesakes(&layout));
             let coords = auxiliary::assemble(&layout, &mut warnings)?;
             layout.grid.coords.extend(coords);
         }
@@ -134,60 +184,60 @@ impl<'a> Layout<'a> {
         Ok(layout)
     }
 
-    fn window(&self, file: usize) -> impl Iterator<Item = Range<usize>> {
-        self.along.iter().map(move |&axis| self.dimensions[axis].range(file))
-    }
-
     fn orientation(&self, file: usize) -> Orientation {
         let dims = &self.files[file].form().dims;
-        let is_set = self.files[file].listing().holds != Holds::Array;
+        let file_axis = |dim: &String| match self.holds {
+            Holds::Array if self.columns.is_some() && dim == COLUMN => Some(1),
+            Holds::Array => dims.iter().position(|own| own == dim),
+            Holds::Set | Holds::File => None,
+        };
         Orientation {
-            file_axes: self
-                .grid
-                .dims
-                .iter()
-                .map(|dim| dims.iter().position(|own| own == dim).filter(|_| !is_set))
-                .collect(),
+            file_axes: self.grid.dims.iter().map(file_axis).collect(),
             reversed: (0..self.dimensions.len()).filter(|&axis| self.dimensions[axis].is_reversed(file)).collect(),
+            crops: Vec::new(),
         }
+    }
+
+    fn tile(&self, Share { file: index, window: share }: &Share, parts: &[Part]) -> Tile {
+        let (file, orientation) = (&self.files[*index], self.orientation(*index));
+        let (Part { server, digest, .. }, number) = (&parts[file.id.0], file.id.1);
+        let part = PartRef { server: *server, digest: *digest, processor: *server };
+        let window = self.dimensions.iter().map(|dimension| dimension.range(*index)).collect();
+        let mut tile = Tile { part, number, file_bytes: file.piece().file_bytes, orientation, window };
+        if let Some(axis) = self.grid.axis(ROW).filter(|_| self.columns.is_some()) {
+            // Its place is longer than the file where it was padded to the length of another label's rows.
+            let place = tile.window[axis].clone();
+            tile.window[axis].end = place.start + file.len(ROW).unwrap_or(0);
+            tile.crop(axis, slice::from_ref(&(0..place.len())), place.start);
+        }
+        for (&axis, kept) in self.along.iter().zip(share) {
+            let start = tile.window[axis].start;
+            tile.crop(axis, slice::from_ref(&(kept.start - start..kept.end - start)), kept.start);
+        }
+        tile
     }
 
     fn into_fitted(self, dataset: DatasetId, parts: &[Part]) -> Fitted {
-        let (mut used, mut orientations, mut ranges) = (Vec::new(), Vec::new(), Vec::<PieceRange>::new());
-        for &file in &self.order {
-            let ((part, number), window) = (self.files[file].id, self.window(file));
-            let part = number_of(
-                &mut used,
-                PartRef { server: parts[part].server, digest: parts[part].digest, processor: parts[part].server },
-            );
-            let (orientation, window) =
-                (number_of(&mut orientations, self.orientation(file)), window.collect::<Vec<_>>());
-            match ranges.last_mut() {
-                Some(last)
-                    if (last.part, last.pieces.end, last.orientation) == (part, number, orientation)
-                        && last.window_of(last.pieces.len()).eq(window.iter().cloned()) =>
-                {
-                    last.pieces.end += 1
-                }
-                _ => ranges.push(PieceRange { part, pieces: number..number + 1, orientation, window }),
-            }
-        }
-        let first = &self.files[0];
+        let tiles = self.shares.iter().map(|share| self.tile(share, parts)).collect();
         let source = Source {
             dataset,
             grid: Arc::new(self.grid),
-            units: first.form().units.as_deref().map(Arc::from),
-            holds: first.listing().holds,
-            along: self.along,
-            parts: used,
-            orientations,
-            ranges,
+            units: self.files[0].form().units.as_deref().map(Arc::from),
+            holds: self.holds,
+            columns: self.columns,
+            along: Vec::new(),
+            parts: Vec::new(),
+            orientations: Vec::new(),
+            ranges: Vec::new(),
         };
-        Fitted {
-            source: Arc::new(source),
-            file_bytes: self.files.iter().map(|file| file.piece().file_bytes).sum(),
-            warnings: self.warnings,
-        }
+        let fitted = Fitted::new(source, tiles, self.warnings);
+        let Some((axis, doubled)) = self.doubled else { return fitted };
+        let mut grid = Grid::clone(&fitted.source.grid);
+        let starts = [0].into_iter().chain(doubled.iter().map(|at| at + 1));
+        let kept = starts.zip(doubled.iter().chain([&grid.shape[axis]])).map(|(start, &end)| start..end);
+        let kept: Vec<_> = kept.filter(|stretch| !stretch.is_empty()).collect();
+        grid.pick(axis, &kept);
+        fitted.keep(axis, &kept, grid)
     }
 }
 

@@ -1,4 +1,5 @@
 use dunlin_common::calendar::Calendar;
+use dunlin_common::options::Winner;
 use dunlin_common::pieces::{Form, Piece};
 
 use super::*;
@@ -81,7 +82,7 @@ fn the_first_piece_by_coordinates_gives_the_layout() {
     assert_eq!(source.ranges.iter().map(|range| range.pieces.start).collect::<Vec<_>>(), [1, 0]);
     assert_eq!(
         source.orientations[source.ranges[1].orientation],
-        Orientation { file_axes: vec![Some(1), Some(0)], reversed: vec![1] }
+        Orientation { file_axes: vec![Some(1), Some(0)], reversed: vec![1], crops: Vec::new() }
     );
 }
 
@@ -217,5 +218,69 @@ fn a_gap_in_time_gives_a_warning() {
         vec![("a", vec![days(&[0.0, 31.0, 59.0])]), ("b", vec![days(&[90.0])]), ("c", vec![days(&[151.0])])],
     )
     .unwrap();
-    assert_eq!(fitted.warnings, ["`time` has 1 gap between files, the first from 1970-04-01 to 1970-06-01, before c"]);
+    assert_eq!(fitted.warnings, ["`time` has 1 gap, the first from 1970-04-01 to 1970-06-01, before c"]);
+}
+
+fn with_winner(winner: Winner, files: Vec<(&str, Vec<Coord>)>) -> Result<Fitted> {
+    let mut part = part(&[], files);
+    Arc::make_mut(&mut part.listing).overlap = Some(winner);
+    fit(DatasetId { owner: part.server, name: "tas".into() }, &[part], &[])
+}
+
+/// For each time, the number of the file that gives it and its position there.
+fn origins(fitted: &Fitted) -> Vec<(usize, usize)> {
+    let positions = |tile: Tile| match &tile.orientation.crops[..] {
+        [crop] => crop.stretches.iter().cloned().flatten().map(|at| (tile.number, at)).collect::<Vec<_>>(),
+        _ => (0..tile.window[0].len()).map(|at| (tile.number, at)).collect(),
+    };
+    fitted.tiles().into_iter().flat_map(positions).collect()
+}
+
+#[test]
+fn the_winner_of_any_overlap_gives_each_time_once() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for _ in 0..300 {
+        let spans: Vec<_> = (0..rng.usize(1..6)).map(|_| rng.usize(..12)).collect();
+        let spans: Vec<Range<usize>> = spans.into_iter().map(|start| start..start + rng.usize(1..8)).collect();
+        let file = |(name, span): (&'static str, &Range<usize>)| {
+            (name, vec![days(&span.clone().map(|day| day as f64).collect::<Vec<_>>())])
+        };
+        for winner in [Winner::Earlier, Winner::Later] {
+            let fitted =
+                with_winner(winner, ["a", "b", "c", "d", "e"].into_iter().zip(&spans).map(file).collect()).unwrap();
+            let origin = |day: usize| {
+                let rivals =
+                    (0..spans.len()).filter(|&file| spans[file].contains(&day)).map(|file| (spans[file].start, file));
+                let (start, file) = if winner == Winner::Earlier { rivals.min() } else { rivals.max() }?;
+                Some((file, day - start))
+            };
+            assert_eq!(origins(&fitted), (0..20).filter_map(origin).collect::<Vec<_>>(), "{spans:?} {winner:?}");
+        }
+    }
+}
+
+#[test]
+fn one_period_under_two_dates_is_an_overlap() {
+    let bounded = |labels: &[f64], first: f64| {
+        let bounds =
+            (0..labels.len()).flat_map(|month| [0.0, 30.0].map(|edge| (first + 30.0 * month as f64 + edge) * DAY));
+        vec![Coord { bounds: bounds.collect(), ..days(labels) }]
+    };
+    let by_bounds = vec![("a", bounded(&[0.0, 30.0], 0.0)), ("b", bounded(&[60.0, 90.0], 30.0))];
+    let by_steps = vec![("a", vec![days(&[15.0, 45.0])]), ("b", vec![days(&[46.0, 76.0])])];
+    for files in [by_bounds, by_steps] {
+        refused(files.clone(), &["a overlaps b", "--overlap"]);
+        assert_eq!(origins(&with_winner(Winner::Earlier, files.clone()).unwrap()), [(0, 0), (0, 1), (1, 1)]);
+        assert_eq!(origins(&with_winner(Winner::Later, files).unwrap()), [(0, 0), (1, 0), (1, 1)]);
+    }
+    let running = |day: f64| vec![Coord { bounds: vec![(day - 7.0) * DAY, day * DAY], ..days(&[day]) }];
+    assert!(fitted(&[], vec![("a", running(0.0)), ("b", running(1.0))]).unwrap().warnings.is_empty());
+    let gap = fitted(&[], vec![("a", bounded(&[15.0], 0.0)), ("b", bounded(&[75.0], 60.0))]).unwrap();
+    assert!(gap.warnings[0].contains("1 gap"));
+}
+
+#[test]
+fn a_gap_within_a_file_gives_a_warning_too() {
+    let fitted = fitted(&[], vec![("a", vec![days(&[0.0, 1.0, 2.0, 9.0, 10.0])])]).unwrap();
+    assert_eq!(fitted.warnings, ["`time` has 1 gap, the first from 1970-01-03 to 1970-01-10, in a"]);
 }

@@ -3,23 +3,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use dunlin_common::{Error, Labels, Result, cut, text};
+use dunlin_common::{Error, Labels, Result, cut};
 
 use super::files::{File, base_name};
+use super::overlap::REMEDY;
 use super::{Extent, Layout};
-
-/// A step between two files is a gap if it is this many times the usual one. Months vary by less.
-const GAP_STEPS: f64 = 1.5;
 
 /// Whether the grid is full. Overlaps are always an error, and holes are in a whole data set.
 pub fn check(layout: &Layout<'_>, extent: Extent) -> Result<bool> {
-    let count = layout.files.len();
-    let boxes: Vec<Range<usize>> = (0..count).flat_map(|file| layout.window(file)).collect();
+    let (count, window) = (layout.shares.len(), |share: usize| layout.shares[share].window.iter().cloned());
+    let boxes: Vec<Range<usize>> = (0..count).flat_map(window).collect();
     let (_, groups) = cut::overlay(&boxes, count);
     if let Some(group) = groups.iter().find(|group| group.len() > 1) {
         return Err(overlap(layout, group[0], group[1]));
     }
-    let cells = |file: usize| layout.window(file).fold(1u128, |cells, range| cells.saturating_mul(range.len() as u128));
+    let cells = |share: usize| window(share).fold(1u128, |cells, range| cells.saturating_mul(range.len() as u128));
     let whole = layout.along.iter().fold(1u128, |cells, &axis| cells.saturating_mul(layout.grid.shape[axis] as u128));
     let is_full = (0..count).map(cells).fold(0, u128::saturating_add) == whole;
     if is_full || extent == Extent::Part {
@@ -27,15 +25,15 @@ pub fn check(layout: &Layout<'_>, extent: Extent) -> Result<bool> {
     }
     // The layers that are covered least and most, along the first axis, show what is lacking.
     let mut layers: BTreeMap<usize, (u128, usize)> = BTreeMap::new();
-    for file in 0..count {
-        let range = layout.dimensions[layout.along[0]].range(file);
-        let (covered, _) = layers.entry(range.start).or_insert((0, file));
-        *covered = covered.saturating_add(cells(file) / range.len().max(1) as u128);
+    for share in 0..count {
+        let range = &layout.shares[share].window[0];
+        let (covered, _) = layers.entry(range.start).or_insert((0, share));
+        *covered = covered.saturating_add(cells(share) / range.len().max(1) as u128);
     }
     let mut layers: Vec<(u128, usize)> = layers.into_values().collect();
     layers.sort_unstable();
     let (sparse, full) = (layers[0].1, layers[layers.len() - 1].1);
-    let differs = |file: &usize| layout.window(*file).zip(layout.window(sparse)).all(|(a, b)| a != b);
+    let differs = |share: &usize| window(*share).zip(window(sparse)).all(|(a, b)| a != b);
     let other = Some(full).filter(differs).or_else(|| (0..count).find(differs)).unwrap_or(full);
     let dims: Vec<&str> = layout.along.iter().map(|&axis| layout.grid.dims[axis].as_str()).collect();
     Err(Error::invalid(format!(
@@ -47,50 +45,28 @@ pub fn check(layout: &Layout<'_>, extent: Extent) -> Result<bool> {
     .remedy("add the missing files or leave the odd ones out; if they join along one dimension only, name it with `--along`"))
 }
 
-fn describe(layout: &Layout<'_>, file: usize) -> String {
+fn describe(layout: &Layout<'_>, share: usize) -> String {
+    let file = layout.shares[share].file;
     let extents: Vec<String> = layout.along.iter().map(|&axis| layout.dimensions[axis].extent(file)).collect();
     format!("{} ({})", layout.files[file], extents.join(", "))
 }
 
 fn overlap(layout: &Layout<'_>, a: usize, b: usize) -> Error {
-    if layout.window(a).eq(layout.window(b)) {
-        let mut remedy = "if they are members of an ensemble, use `--along member`, or `{member}` in the glob; otherwise leave one out".to_owned();
+    let [first, second] = [a, b].map(|share| &layout.shares[share]);
+    if first.window == second.window {
+        let mut remedy = format!(
+            "if they are members of an ensemble, use `--along member`, or `{{member}}` in the glob; otherwise {REMEDY}"
+        );
         if let Some(bare) = layout.dimensions.iter().find(|dimension| dimension.coord.is_none()) {
             remedy += &format!("; to put them end to end, use `--along {}`", bare.name);
         }
         return Error::invalid(format!(
             "{} and {} overlap entirely: they have the same coordinates",
-            layout.files[a], layout.files[b]
+            layout.files[first.file], layout.files[second.file]
         ))
         .remedy(remedy);
     }
-    Error::invalid(format!("{} overlaps {}", describe(layout, a), describe(layout, b)))
-        .remedy("leave one of them out of the glob, or trim one so that each value is there once")
-}
-
-/// Warns of times that are missing between files.
-pub fn gaps(layout: &Layout<'_>) -> Option<String> {
-    let is_time =
-        |axis: &&usize| layout.dimensions[**axis].coord.as_ref().is_some_and(|coord| coord.calendar.is_some());
-    let dimension = &layout.dimensions[*layout.along.iter().find(is_time)?];
-    let coord = dimension.coord.as_ref()?;
-    let steps: Vec<f64> = coord.labels.numbers()?.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
-    let seams: BTreeMap<usize, usize> =
-        (0..layout.files.len()).filter_map(|file| Some((dimension.range(file).start.checked_sub(1)?, file))).collect();
-    let within_files =
-        steps.iter().enumerate().filter(|(at, _)| !seams.contains_key(at)).map(|(_, step)| *step).reduce(f64::max);
-    let usual = within_files.or_else(|| steps.iter().copied().reduce(f64::min))?;
-    let gaps: Vec<_> =
-        seams.iter().filter(|(at, _)| steps.get(**at).is_some_and(|step| *step > GAP_STEPS * usual)).collect();
-    let &(&at, &file) = gaps.first()?;
-    Some(format!(
-        "`{}` has {} between files, the first from {} to {}, before {}",
-        dimension.name,
-        text::count(gaps.len(), "gap"),
-        coord.label(at),
-        coord.label(at + 1),
-        layout.files[file],
-    ))
+    Error::invalid(format!("{} overlaps {}", describe(layout, a), describe(layout, b))).remedy(REMEDY)
 }
 
 /// Warns where the order of rows comes from names that recur from folder to folder.

@@ -137,6 +137,8 @@ fn read(indexed: &Indexed, wanted: Reading) -> Result<Vec<u8>> {
     Ok(match wanted {
         Reading::Nothing => reply(Ok(())),
         Reading::Files => reply(Ok((0..indexed.pieces()).map(|piece| indexed.file(piece)).collect::<Vec<_>>())),
+        Reading::FileLen(piece) => reply(indexed.file_len(piece)),
+        Reading::File(piece) => reply(indexed.read_file(piece)),
         Reading::Set(piece) => reply(indexed.read_set(piece)),
         Reading::Keys { piece, keys } => reply(indexed.read_keys(piece, &keys)),
         Reading::Layout { piece, columns } => {

@@ -48,6 +48,9 @@ impl FromStr for Format {
 
 /// The bytes of a file that holds `value` under `name`. Only NetCDF has room for the `history`.
 pub fn write(name: &str, value: &Value, format: Format, history: &str) -> Result<Vec<u8>> {
+    if let Value::File(file) = value {
+        return Ok(file.bytes()?.to_vec());
+    }
     let cells = Cells::of(value)?;
     let grid = cells.grid();
     grid.check()?;

@@ -13,5 +13,6 @@ mod people;
 mod public_data;
 mod ranks;
 mod rogue;
+mod selection;
 mod sharing;
 mod tls;

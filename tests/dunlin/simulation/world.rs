@@ -171,6 +171,7 @@ impl World {
         let text = workflow.contains('{').then(|| workflow.to_owned());
         let workflow = if text.is_some() { "test.flow" } else { workflow }.into();
         let submission = Submission {
+            select: Vec::new(),
             workflow,
             text,
             arguments: arguments.iter().map(|&(name, value)| (name.into(), value.into())).collect(),

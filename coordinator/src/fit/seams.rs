@@ -1,0 +1,117 @@
+//! Looks along the time axis for gaps, and for periods that two files both hold under other dates.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dunlin_common::options::Winner;
+use dunlin_common::{Coord, Error, Result, text};
+
+use super::{Layout, overlap};
+
+/// A step is a gap if it is this many times the usual one. Months vary by less.
+const GAP_STEPS: f64 = 1.5;
+
+/// Bounds that miss one another by less than this part of a cell are taken to meet.
+const MEETING_CELLS: f64 = 0.05;
+
+pub struct Seams<'a> {
+    layout: &'a Layout<'a>,
+    pub axis: usize,
+    coord: &'a Arc<Coord>,
+    /// From each time to the next.
+    steps: Vec<f64>,
+    /// By the step that leads from one to the other: the file before, and the file after.
+    files: BTreeMap<usize, [usize; 2]>,
+}
+
+impl<'a> Seams<'a> {
+    /// `None` unless there is an axis of times that rise.
+    pub fn find(layout: &'a Layout<'a>) -> Option<Self> {
+        let is_time = |axis: &usize| layout.dimensions[*axis].is_time();
+        let axis = layout.along.iter().copied().chain(0..layout.dimensions.len()).find(is_time)?;
+        let coord = layout.dimensions[axis].coord.as_ref()?;
+        let steps: Vec<f64> = coord.middles()?.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let mut files = BTreeMap::new();
+        if let Some(at) = layout.along.iter().position(|&along| along == axis) {
+            let ends: BTreeMap<usize, usize> =
+                layout.shares.iter().map(|share| (share.window[at].end, share.file)).collect();
+            for share in layout.shares.iter().filter(|share| (1..=steps.len()).contains(&share.window[at].start)) {
+                let start = share.window[at].start;
+                files.extend(ends.get(&start).map(|&before| (start - 1, [before, share.file])));
+            }
+        }
+        coord.labels.numbers()?.is_sorted().then_some(Self { layout, axis, coord, steps, files })
+    }
+
+    /// By how many cells the bounds on either side of a step miss one another; below 0 they overlap.
+    fn clearance(&self, step: usize) -> Option<f64> {
+        let [a, b] = *self.coord.bounds.as_chunks::<2>().0.get(step..step + 2)?.first_chunk::<2>()?;
+        let cell = (a[1] - a[0]).abs().min((b[1] - b[0]).abs());
+        (cell > 0.0).then(|| (b[0].min(b[1]) - a[0].max(a[1])) / cell)
+    }
+
+    fn inner(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.steps.len()).filter(|step| !self.files.contains_key(step))
+    }
+
+    /// The positions to leave out, as the next or last file has the same period and wins. Models
+    /// stamp one month at its start, middle or end, so equal dates do not show every overlap.
+    pub fn doubled(&self, winner: Option<Winner>) -> Result<Vec<usize>> {
+        let overlaps = |step: usize| self.clearance(step).map(|cells| cells < -MEETING_CELLS);
+        // Running means and accumulations overlap by design, also within a file.
+        let cells_are_apart = self.inner().filter_map(overlaps).min_by_key(|overlaps| !overlaps) == Some(false);
+        let inner = || self.inner().map(|step| self.steps[step]);
+        let (shortest, longest) = (inner().reduce(f64::min), inner().reduce(f64::max));
+        let regular = shortest.filter(|&step| inner().count() > 1 && longest <= Some(GAP_STEPS * step));
+        let is_doubled = |step: usize| match overlaps(step) {
+            Some(overlaps) => overlaps && (cells_are_apart || self.steps[step] == 0.0),
+            None => regular.is_some_and(|usual| self.steps[step] < usual / 4.0 && self.is_alone(step, usual)),
+        };
+        let loser = |(&step, files): (&usize, &[usize; 2])| {
+            let [before, after] = files.map(|file| self.layout.files[file]);
+            let is_same_period = self.steps[step] == 0.0 || overlaps(step).is_none();
+            match winner.filter(|_| is_same_period) {
+                Some(Winner::Earlier) if after.listing().overlap.is_some() => Ok(step + 1),
+                Some(Winner::Later) if before.listing().overlap.is_some() => Ok(step),
+                _ => Err(Error::invalid(format!(
+                    "{before} overlaps {after}: {} in one and {} in the other stand for the same period, or share part of it",
+                    self.coord.label(step),
+                    self.coord.label(step + 1)
+                ))
+                .remedy(if is_same_period { overlap::REMEDY } else { "leave one out of the glob, or trim it" })),
+            }
+        };
+        self.files.iter().filter(|(step, _)| is_doubled(**step)).map(loser).collect()
+    }
+
+    /// A run of short steps is a change of frequency.
+    fn is_alone(&self, step: usize, usual: f64) -> bool {
+        [step.wrapping_sub(1), step + 1]
+            .iter()
+            .all(|&next| self.steps.get(next).is_none_or(|step| *step >= usual / 4.0))
+    }
+
+    pub fn gaps(&self) -> Option<String> {
+        let mut sorted: Vec<f64> = self.steps.iter().copied().filter(|step| *step > 0.0).collect();
+        let middle = sorted.len().checked_sub(1)? / 2;
+        let usual = *sorted.select_nth_unstable_by(middle, f64::total_cmp).1;
+        let meets = |step: usize| self.clearance(step).map(|cells| cells < MEETING_CELLS);
+        let should_meet = self.steps.len() == 1 || (0..self.steps.len()).any(|step| meets(step) == Some(true));
+        let is_gap = |step: &usize| match meets(*step) {
+            Some(meets) if should_meet => !meets,
+            _ => self.steps[*step] > GAP_STEPS * usual,
+        };
+        let gaps: Vec<usize> = (0..self.steps.len()).filter(is_gap).collect();
+        let &first = gaps.first()?;
+        let holds_it = |file: &usize| self.layout.dimensions[self.axis].range(*file).contains(&(first + 1));
+        let file = self.layout.files[(0..self.layout.files.len()).find(holds_it)?];
+        Some(format!(
+            "`{}` has {}, the first from {} to {}, {} {file}",
+            self.coord.name,
+            text::count(gaps.len(), "gap"),
+            self.coord.label(first),
+            self.coord.label(first + 1),
+            if self.files.contains_key(&first) { "before" } else { "in" },
+        ))
+    }
+}

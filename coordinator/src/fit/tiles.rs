@@ -1,0 +1,78 @@
+//! A source's pieces one by one, to be cropped or left out, and packed into ranges again.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use dunlin_common::plan::{Crop, Orientation, PartRef, PieceRange, Source};
+
+use super::Fitted;
+use crate::number_of;
+
+pub struct Tile {
+    pub part: PartRef,
+    /// In its part's listing.
+    pub number: usize,
+    pub file_bytes: u64,
+    pub orientation: Orientation,
+    /// Where it lies along each of the grid's axes.
+    pub window: Vec<Range<usize>>,
+}
+
+impl Tile {
+    /// Keeps these stretches of an axis, counted within the tile, which then starts at `start`.
+    pub fn crop(&mut self, axis: usize, stretches: &[Range<usize>], start: usize) {
+        let of = self.window[axis].len();
+        self.window[axis] = start..start + stretches.iter().map(Range::len).sum::<usize>();
+        if matches!(stretches, [only] if *only == (0..of)) {
+            return;
+        }
+        match self.orientation.crops.iter_mut().find(|crop| crop.axis == axis) {
+            Some(crop) => crop.stretches = stretches.iter().flat_map(|wanted| crop.within(wanted)).collect(),
+            None => self.orientation.crops.push(Crop { axis, of, stretches: stretches.into() }),
+        }
+    }
+}
+
+impl Fitted {
+    pub fn tiles(&self) -> Vec<Tile> {
+        let (source, mut tiles) = (&self.source, Vec::new());
+        for range in &source.ranges {
+            for (nth, number) in range.pieces.clone().enumerate() {
+                let mut window: Vec<_> = source.grid.shape.iter().map(|&len| 0..len).collect();
+                source.along.iter().zip(range.window_of(nth)).for_each(|(&axis, range)| window[axis] = range);
+                let (part, orientation) = (source.parts[range.part], source.orientations[range.orientation].clone());
+                tiles.push(Tile { part, number, file_bytes: self.piece_bytes[tiles.len()], orientation, window });
+            }
+        }
+        tiles
+    }
+
+    /// Gives `source`, which has its grid, these pieces in place of its own. They are in order.
+    pub fn new(mut source: Source, tiles: Vec<Tile>, warnings: Vec<String>) -> Self {
+        let is_cut = |axis: &usize| tiles.iter().any(|tile| tile.window[*axis].len() != source.grid.shape[*axis]);
+        source.along = (0..source.grid.dims.len()).filter(is_cut).collect();
+        (source.parts, source.orientations, source.ranges) = Default::default();
+        let (piece_bytes, mut orientations) = (tiles.iter().map(|tile| tile.file_bytes).collect(), HashMap::new());
+        for Tile { part, number, orientation, window, .. } in tiles {
+            let part = number_of(&mut source.parts, part);
+            let orientation = *orientations.entry(orientation).or_insert_with_key(|orientation: &Orientation| {
+                source.orientations.push(orientation.clone());
+                source.orientations.len() - 1
+            });
+            let window = source.along.iter().map(|&axis| window[axis].clone());
+            match source.ranges.last_mut() {
+                Some(last)
+                    if (last.part, last.pieces.end, last.orientation) == (part, number, orientation)
+                        && last.window_of(last.pieces.len()).eq(window.clone()) =>
+                {
+                    last.pieces.end += 1
+                }
+                _ => {
+                    let pieces = number..number + 1;
+                    source.ranges.push(PieceRange { part, pieces, orientation, window: window.collect() });
+                }
+            }
+        }
+        Self { source: source.into(), piece_bytes, warnings }
+    }
+}
