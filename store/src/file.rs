@@ -1,4 +1,4 @@
-//! An open data file: positional reads, and noticing that it changed.
+//! An open data file or Zarr store: positional reads, and noticing that it changed.
 //!
 //! Files are never mapped into memory, since truncating a mapped file kills the process.
 
@@ -7,24 +7,65 @@ use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use dunlin_common::{Digest, Error, Result};
+use dunlin_common::{Digest, Error, Result, codec};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// What tells one version of a file from the next.
+use crate::zarr::tree;
+
+/// A file's size, and when it was last written.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct Version {
     pub bytes: u64,
     modified: (i64, i64),
+}
+
+impl Version {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self { bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+    }
+}
+
+/// What tells one version of a file, or of a Zarr store, from the next.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// For a store, the sum over its files.
+    pub bytes: u64,
+    /// For a store, the latest of its files'.
+    modified: (i64, i64),
+    identity: Identity,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Identity {
     /// The inode, and when it last changed. These also move when only the owner or the links do.
-    inode: (u64, i64, i64),
+    Inode(u64, i64, i64),
+    /// Fingerprints of every file's version, and of only those that a run checks before it reads.
+    Store { files: u64, outline: u64 },
 }
 
 impl Stamp {
+    /// Of a file, or of a Zarr store: that costs a `stat` for each of its chunks.
+    pub fn at(path: &Path) -> Result<Self> {
+        let metadata = path.metadata().map_err(unreadable)?;
+        if !metadata.is_dir() {
+            return Ok(Self::of(&metadata));
+        }
+        let outline = tree::outline(path).map_err(unreadable)?;
+        let files = tree::files(path).map_err(unreadable)?;
+        let versions = || files.iter().map(|(_, version)| version);
+        Ok(Self {
+            bytes: versions().map(|version| version.bytes).sum(),
+            modified: versions().map(|version| version.modified).max().unwrap_or_default(),
+            identity: Identity::Store { files: tree::fingerprint(&files), outline },
+        })
+    }
+
     fn of(metadata: &Metadata) -> Self {
-        let inode = (metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
-        Self { bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()), inode }
+        let Version { bytes, modified } = Version::of(metadata);
+        Self { bytes, modified, identity: Identity::Inode(metadata.ino(), metadata.ctime(), metadata.ctime_nsec()) }
     }
 
     fn could_be(self, other: Self) -> bool {
@@ -35,19 +76,27 @@ impl Stamp {
 pub struct DataFile {
     pub handle: File,
     pub stamp: Stamp,
+    /// Where it is, if it is a Zarr store. That has no bytes of its own to read.
+    pub store: Option<PathBuf>,
 }
 
 impl DataFile {
     pub fn open(path: &Path) -> Result<Self> {
-        // Without the flag, a pipe that took the file's name would block for ever.
-        let handle = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(unreadable)?;
-        let stamp = Stamp::of(&handle.metadata().map_err(unreadable)?);
-        Ok(Self { handle, stamp })
+        let handle = open(path)?;
+        let metadata = handle.metadata().map_err(unreadable)?;
+        if metadata.is_dir() {
+            return Ok(Self { handle, stamp: Stamp::at(path)?, store: Some(path.into()) });
+        }
+        Ok(Self { handle, stamp: Stamp::of(&metadata), store: None })
     }
 
     /// `is_as_indexed` is asked about a file that has the old size and time, but may be another:
     /// `cp -p` and `rsync` can put one in its place.
     pub fn reopen(path: &Path, indexed: Stamp, is_as_indexed: impl FnOnce(&Self) -> bool) -> Result<Self> {
+        if let Identity::Store { .. } = indexed.identity {
+            let store = Self { handle: open(path)?, stamp: indexed, store: Some(path.into()) };
+            return store.check_unchanged().map(|()| store);
+        }
         let file = Self::open(path)?;
         if file.stamp == indexed || (file.stamp.could_be(indexed) && is_as_indexed(&file)) {
             Ok(file)
@@ -56,12 +105,17 @@ impl DataFile {
         }
     }
 
+    /// Of a store this checks the outline. Its chunks are checked as they are read.
     pub fn check_unchanged(&self) -> Result<()> {
         let now = self.handle.metadata().map_err(unreadable)?;
         if now.nlink() == 0 {
             return Err(vanished());
         }
-        if Stamp::of(&now).could_be(self.stamp) { Ok(()) } else { Err(changed()) }
+        let is_same = match (&self.store, self.stamp.identity) {
+            (Some(path), Identity::Store { outline, .. }) => tree::outline(path).map_err(unreadable)? == outline,
+            _ => Stamp::of(&now).could_be(self.stamp),
+        };
+        if is_same { Ok(()) } else { Err(changed()) }
     }
 
     /// Runs `read`, and blames a change to the file before whatever that change broke.
@@ -93,9 +147,24 @@ impl DataFile {
     }
 
     pub fn hash(&self) -> Result<Digest> {
-        (&self.handle).rewind().map_err(unreadable)?;
-        Ok(Digest(blake3::Hasher::new().update_reader(&self.handle).map_err(unreadable)?.finalize().into()))
+        let Some(store) = &self.store else {
+            (&self.handle).rewind().map_err(unreadable)?;
+            return hash(&self.handle);
+        };
+        let files = tree::files(store).map_err(unreadable)?;
+        let named = files.par_iter().map(|(name, _)| Ok((name, hash(&open(&store.join(name))?)?)));
+        let digest = Digest::of(&codec::encode(&named.collect::<Result<Vec<_>>>()?));
+        if Stamp::at(store)? == self.stamp { Ok(digest) } else { Err(changed()) }
     }
+}
+
+fn open(path: &Path) -> Result<File> {
+    // Without the flag, a pipe that took the file's name would block for ever.
+    OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(unreadable)
+}
+
+fn hash(file: &File) -> Result<Digest> {
+    Ok(Digest(blake3::Hasher::new().update_reader(file).map_err(unreadable)?.finalize().into()))
 }
 
 /// Some libraries panic on a damaged file.

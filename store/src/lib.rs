@@ -18,6 +18,7 @@ mod store;
 mod stored;
 mod walk;
 mod write;
+mod zarr;
 
 pub use folder::Folder;
 pub use formats::{Choice, Contents, contents};

@@ -1,4 +1,4 @@
-//! Finds the files that a pattern matches. What might match but cannot be looked at is an error.
+//! Finds the files and Zarr stores that a pattern matches. What might match but cannot be looked at is an error.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -9,6 +9,7 @@ use std::path::Path;
 use dunlin_common::{Error, Result, text};
 
 use crate::pattern::{Component, Pattern};
+use crate::zarr::tree::is_store;
 
 pub struct Found {
     /// Below the pattern's root.
@@ -59,6 +60,9 @@ impl Walk<'_> {
             Component::Folders => {
                 let here = inspect(&self.root.join(folder))?.filter(Metadata::is_dir).map(|here| identity(&here));
                 let Some(here) = here.filter(|here| !self.ancestors.contains(here)) else { return Ok(()) };
+                if !folder.is_empty() && is_store(&self.root.join(folder)) {
+                    return Ok(());
+                }
                 self.folder(folder, rest, labels)?;
                 self.ancestors.push(here);
                 for name in self.names(folder, false)? {
@@ -78,15 +82,15 @@ impl Walk<'_> {
             None if file.contains(char::REPLACEMENT_CHARACTER) => refuse("this name is not UTF-8", "rename it"),
             None => Ok(()),
             Some(entry) if !rest.is_empty() && entry.is_dir() => self.folder(&(file + "/"), rest, &labels),
-            Some(entry) if !rest.is_empty() || (entry.is_dir() && self.recursive) => Ok(()),
-            Some(entry) if entry.is_file() => {
+            Some(_) if !rest.is_empty() => Ok(()),
+            Some(entry) if entry.is_file() || (entry.is_dir() && is_store(&path)) => {
                 self.found.push(Found { file, labels, identity: identity(&entry) });
                 Ok(())
             }
-            Some(entry) if entry.is_dir() => refuse(
-                "this is a folder, and folders such as Zarr stores are not supported",
-                "match files only, as in 'FOLDER/*.nc'",
-            ),
+            Some(entry) if entry.is_dir() && self.recursive => Ok(()),
+            Some(entry) if entry.is_dir() => {
+                refuse("this is a folder, and not a Zarr store", "match files only, as in 'FOLDER/*.nc'")
+            }
             Some(_) => refuse("this is not an ordinary file", "leave it out of the pattern"),
         }
     }
