@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{ArrayViewD, Axis};
 
-use crate::{Error, Grid, Result, grid};
+use crate::{Coord, Error, Grid, Result, grid};
 
 /// Cloning shares the numbers, which always lie in row-major order.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +44,16 @@ impl Array {
 
     pub fn view(&self) -> ArrayViewD<'_, f64> {
         ArrayViewD::from_shape(&self.grid.shape[..], &self.values).expect("checked on construction")
+    }
+
+    /// With this in place of the coordinate of the same name and shape, if there is one.
+    pub fn with_coord(mut self, coord: &Arc<Coord>) -> Self {
+        let is_alike =
+            |own: &Arc<Coord>| (&own.name, &own.dims, &own.shape) == (&coord.name, &coord.dims, &coord.shape);
+        if let Some(at) = self.grid.coords.iter().position(is_alike) {
+            Arc::make_mut(&mut self.grid).coords[at] = coord.clone();
+        }
+        self
     }
 
     pub fn reversed(&self, axis: usize) -> Result<Self> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Holder, LEAD, Source};
-use crate::{Error, Grid, Result, ServerId, text};
+use crate::{Error, Grid, Layout, Result, ServerId, Value, text};
 
 /// Pieces that tile a grid exactly once. There is at least one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,21 @@ pub struct Cut {
     holders: Vec<Holder>,
     /// Dimensions that an earlier tree combined, which a later one may name again.
     combined: Vec<String>,
+}
+
+/// What a `tree … across … into …` does to its input's dimensions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Across {
+    pub dims: Vec<String>,
+    /// The dimensions that the values have gained, such as their groups.
+    pub gained: Arc<Grid>,
+}
+
+impl Across {
+    pub fn new(dims: &Value, into: Option<&Value>) -> Result<Self> {
+        let gained = into.map(Value::layout).transpose()?.map(|layout| layout.grid).unwrap_or_default();
+        Ok(Self { dims: dims.dims()?.into_iter().map(str::to_owned).collect(), gained })
+    }
 }
 
 /// A new cut, and for each of its pieces the old ones that it is made from.
@@ -116,6 +131,11 @@ impl Cut {
             .fold(size_of::<f64>(), usize::saturating_mul)
     }
 
+    /// What a map does to units is not known here, so it has none.
+    pub fn layout(&self) -> Value {
+        Value::Layout(Layout { grid: self.grid.clone(), units: None })
+    }
+
     /// What `over` means when it is left out.
     pub fn default_dim(&self) -> Result<&str> {
         let dims = || self.grid.dims.iter().map(String::as_str);
@@ -136,11 +156,14 @@ impl Cut {
     }
 
     /// Groups the pieces that differ only along `dims`; with none given, all of them.
-    pub fn across(&self, dims: Option<&[String]>) -> Result<Grouping> {
-        let dims = dims.unwrap_or(&self.grid.dims);
+    pub fn across(&self, across: Option<&Across>) -> Result<Grouping> {
+        let dims = across.map_or(&self.grid.dims, |across| &across.dims);
         let fresh: Vec<&String> = dims.iter().filter(|dim| !self.combined.contains(dim)).collect();
         let gone: Vec<usize> = fresh.iter().map(|dim| self.grid.require_axis(dim)).collect::<Result<_>>()?;
-        let grid = self.grid.without(&gone);
+        let mut grid = self.grid.without(&gone);
+        if let Some(Across { gained, .. }) = across {
+            grid = grid.behind(gained)?;
+        }
         let kept: Vec<usize> = self.along.iter().copied().filter(|axis| !gone.contains(axis)).collect();
         let boxes: Vec<_> =
             (0..self.pieces()).flat_map(|piece| kept.iter().map(move |&axis| self.range(piece, axis))).collect();
@@ -155,10 +178,10 @@ impl Cut {
         };
         let cut = Self {
             along: kept.iter().filter_map(|&axis| grid.axis(&self.grid.dims[axis])).collect(),
+            combined: self.combined.iter().chain(fresh).filter(|dim| grid.axis(dim).is_none()).cloned().collect(),
             grid: Arc::new(grid),
             windows,
             holders: members.iter().map(holder).collect(),
-            combined: self.combined.iter().chain(fresh).cloned().collect(),
         };
         Grouping::checked(cut, members, vec![Vec::new()])
     }

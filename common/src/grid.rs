@@ -82,6 +82,23 @@ impl Grid {
         }
     }
 
+    /// With another grid's dimensions before its own. That one's scalars are left out, as are its
+    /// other coordinates where the name is taken.
+    pub fn behind(mut self, front: &Self) -> Result<Self> {
+        front.check()?;
+        if let Some(dim) = front.dims.iter().find(|dim| self.axis(dim).is_some()) {
+            return Err(Error::invalid(format!("there is a dimension `{dim}` already")).remedy("reduce over it too"));
+        }
+        self.coords.retain(|coord| front.axis(&coord.name).is_none());
+        let is_free = |name: &str| self.coord(name).is_none() && self.axis(name).is_none();
+        let added = front.coords.iter().filter(|coord| !coord.dims.is_empty() && is_free(&coord.name));
+        Ok(Self {
+            coords: added.chain(&self.coords).cloned().collect(),
+            dims: [&front.dims[..], &self.dims].concat(),
+            shape: [&front.shape[..], &self.shape].concat(),
+        })
+    }
+
     /// Narrows one axis. Coordinates that are not affected stay shared.
     pub fn narrow(&mut self, axis: usize, range: Range<usize>) {
         if range.len() != self.shape[axis] {

@@ -40,4 +40,4 @@ pub use error::{Error, Kind, Result};
 pub use grid::Grid;
 pub use ids::{DatasetId, Digest, RunId, ServerId};
 pub use set::Set;
-pub use value::{Record, Value};
+pub use value::{Layout, Record, Value};

@@ -13,6 +13,8 @@ pub struct Outcome {
     /// From the plan's arrival to the end, by the lead's clock.
     pub seconds: f64,
     pub tally: Tally,
+    /// What the workflow said with `warn`.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,7 +87,7 @@ impl Outline {
             Value::Set(set) => Self::Set { size: Some(set.len()) },
             Value::File(file) => Self::File { bytes: file.len },
             Value::List(items) => Self::List { len: items.len() },
-            Value::Record(_) | Value::Distributed(_) => return None,
+            Value::Record(_) | Value::Layout(_) | Value::Distributed(_) => return None,
         })
     }
 }

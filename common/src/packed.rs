@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::file::File;
-use crate::{Array, Coord, Error, Grid, Labels, Result, Set, Value, codec};
+use crate::{Array, Coord, Error, Grid, Labels, Layout, Result, Set, Value, codec};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Packed(Vec<Node>);
@@ -22,6 +22,7 @@ enum Node {
     Set(Set),
     File(Arc<str>, Arc<[u8]>),
     Array { dims: Vec<String>, shape: Vec<usize>, coords: Vec<CoordRef>, units: Option<Arc<str>>, values: Numbers },
+    Layout { dims: Vec<String>, shape: Vec<usize>, coords: Vec<CoordRef>, units: Option<Arc<str>> },
     List(usize),
     Record(Vec<Arc<str>>),
 }
@@ -68,6 +69,10 @@ impl Packed {
     }
 
     fn push(&mut self, value: &Value, known: &[Arc<Coord>]) -> Result<()> {
+        let refer = |coord: &Arc<Coord>| match known.iter().position(|other| Arc::ptr_eq(coord, other)) {
+            Some(index) => CoordRef::Known(index),
+            None => CoordRef::Inline(coord.clone()),
+        };
         let node = match value {
             Value::Bool(truth) => Node::Bool(*truth),
             Value::Int(int) => Node::Int(*int),
@@ -75,19 +80,19 @@ impl Packed {
             Value::Text(text) => Node::Text(text.clone()),
             Value::File(file) => Node::File(file.name.clone(), file.bytes()?),
             Value::Set(set) => Node::Set(set.clone()),
-            Value::Array(array) => {
-                let refer = |coord: &Arc<Coord>| match known.iter().position(|other| Arc::ptr_eq(coord, other)) {
-                    Some(index) => CoordRef::Known(index),
-                    None => CoordRef::Inline(coord.clone()),
-                };
-                Node::Array {
-                    dims: array.grid().dims.clone(),
-                    shape: array.grid().shape.clone(),
-                    coords: array.grid().coords.iter().map(refer).collect(),
-                    units: array.units.clone(),
-                    values: Numbers::Of(array.clone()),
-                }
-            }
+            Value::Array(array) => Node::Array {
+                dims: array.grid().dims.clone(),
+                shape: array.grid().shape.clone(),
+                coords: array.grid().coords.iter().map(refer).collect(),
+                units: array.units.clone(),
+                values: Numbers::Of(array.clone()),
+            },
+            Value::Layout(Layout { grid, units }) => Node::Layout {
+                dims: grid.dims.clone(),
+                shape: grid.shape.clone(),
+                coords: grid.coords.iter().map(refer).collect(),
+                units: units.clone(),
+            },
             Value::List(items) => {
                 items.iter().try_for_each(|item| self.push(item, known))?;
                 Node::List(items.len())
@@ -122,6 +127,7 @@ impl Packed {
             Node::Array { values, coords, .. } => {
                 size_of_val(values.as_slice()) + coords.iter().map(labels).sum::<usize>()
             }
+            Node::Layout { coords, .. } => coords.iter().map(labels).sum(),
             Node::List(_) | Node::Record(_) => 0,
         });
         bytes.sum::<usize>() as u64
@@ -129,6 +135,14 @@ impl Packed {
 
     pub fn unpack(self, known: &[Arc<Coord>]) -> Result<Value> {
         let malformed = || Error::invalid("a packed value is malformed");
+        let grid = |dims, shape, coords: Vec<CoordRef>| {
+            let resolve = |coord| match coord {
+                CoordRef::Known(index) => known.get(index).cloned().ok_or_else(malformed),
+                CoordRef::Inline(coord) => Ok(coord),
+            };
+            let grid = Grid { dims, shape, coords: coords.into_iter().map(resolve).collect::<Result<_>>()? };
+            grid.check().map(|()| grid)
+        };
         let mut stack: Vec<Value> = Vec::new();
         for node in self.0 {
             let value = match node {
@@ -139,16 +153,14 @@ impl Packed {
                 Node::File(name, bytes) => Value::File(File::new(name, bytes)),
                 Node::Set(set) => Value::Set(set),
                 Node::Array { dims, shape, coords, units, values } => {
-                    let resolve = |coord| match coord {
-                        CoordRef::Known(index) => known.get(index).cloned().ok_or_else(malformed),
-                        CoordRef::Inline(coord) => Ok(coord),
-                    };
-                    let grid = Grid { dims, shape, coords: coords.into_iter().map(resolve).collect::<Result<_>>()? };
-                    grid.check()?;
+                    let grid = grid(dims, shape, coords)?;
                     Value::Array(match values {
                         Numbers::Of(array) => array,
                         Numbers::Decoded(values) => Array::new(grid, values, units)?,
                     })
+                }
+                Node::Layout { dims, shape, coords, units } => {
+                    Value::Layout(Layout { grid: grid(dims, shape, coords)?.into(), units })
                 }
                 Node::List(len) => {
                     let first = stack.len().checked_sub(len).ok_or_else(malformed)?;

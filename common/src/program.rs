@@ -89,15 +89,16 @@ pub enum OpKind {
         condition: Closure,
         body: Closure,
     },
-    /// The body takes one piece of each input.
+    /// The body takes one piece of each input. The last of several may be a value in one part.
     Map {
         inputs: Vec<Slot>,
         body: Closure,
     },
-    /// The body takes `a` and `b`.
+    /// The body takes `a` and `b`. `into` is the layout of the dimensions that the values have gained.
     Tree {
         input: Slot,
         across: Option<Slot>,
+        into: Option<Slot>,
         body: Closure,
     },
     /// The body takes the accumulator and a piece.
@@ -111,6 +112,8 @@ pub enum OpKind {
     Gather(Slot),
     /// The name of a distributed value's time dimension, else `row` or `dim_0`.
     DefaultDim(Slot),
+    /// The dimensions and coordinates of a value, distributed or not.
+    Layout(Slot),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,10 +150,12 @@ pub enum Type {
     Set,
     Record,
     Distributed,
+    /// Text, an array or a distributed value: only the run knows which.
+    Weights,
 }
 
 impl Type {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Any,
         Self::Bool,
         Self::Int,
@@ -162,11 +167,17 @@ impl Type {
         Self::Set,
         Self::Record,
         Self::Distributed,
+        Self::Weights,
     ];
 
     /// Whether a run's argument of this type names data, rather than being a literal.
     pub fn is_data(self) -> bool {
-        matches!(self, Self::Array | Self::Set | Self::Distributed)
+        matches!(self, Self::Array | Self::Set | Self::Distributed | Self::Weights)
+    }
+
+    /// Whether a data set that is given for it stays where it lies.
+    pub fn stays_distributed(self) -> bool {
+        matches!(self, Self::Distributed | Self::Weights)
     }
 
     pub fn admits(self, value: &Value) -> bool {
@@ -182,6 +193,7 @@ impl Type {
             Self::Set => matches!(value, Value::Set(_)),
             Self::Record => matches!(value, Value::Record(_)),
             Self::Distributed => matches!(value, Value::Distributed(_)),
+            Self::Weights => matches!(value, Value::Text(_) | Value::Distributed(_)) || value.array().is_ok(),
         }
     }
 }
@@ -215,8 +227,9 @@ impl OpKind {
             | Self::Expect { value: slot, .. }
             | Self::If { condition: slot, .. }
             | Self::Gather(slot)
+            | Self::Layout(slot)
             | Self::DefaultDim(slot) => vec![*slot],
-            Self::Tree { input, across, .. } => [*input].into_iter().chain(*across).collect(),
+            Self::Tree { input, across, into, .. } => [*input].into_iter().chain(*across).chain(*into).collect(),
             Self::Fold { start, input, .. } => vec![*start, *input],
         }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cut::Portion;
+use crate::cut::{Across, Portion};
 use crate::outcome::{Outline, Tally};
 use crate::packed::Packed;
 use crate::plan::Holder;
@@ -69,7 +69,7 @@ pub struct Fetch {
 pub enum Step {
     Source(usize),
     Map { inputs: Vec<usize>, body: Body },
-    Tree { input: usize, across: Option<Vec<String>>, body: Body },
+    Tree { input: usize, across: Option<Across>, body: Body },
     Held,
 }
 
@@ -86,6 +86,8 @@ pub struct Answer {
     pub content: Result<Content>,
     /// The work done since the last answer, which so finds its way to the lead.
     pub tally: Tally,
+    /// These travel as the tally does.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,7 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::file::File;
-use crate::{Array, Error, Result, Set, text};
+use crate::units::Units;
+use crate::{Array, Error, Grid, Result, Set, text};
 
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -18,8 +19,16 @@ pub enum Value {
     Set(Set),
     File(File),
     Record(Record),
+    Layout(Layout),
     /// The lead processor's handle on a distributed value. It never leaves that process.
     Distributed(Arc<dyn Any + Send + Sync>),
+}
+
+/// An array without its numbers.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub grid: Arc<Grid>,
+    pub units: Units,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +63,7 @@ impl Value {
             Self::Set(_) => "a set".into(),
             Self::File(_) => "a file".into(),
             Self::Record(_) => "a record".into(),
+            Self::Layout(layout) => format!("a layout ({})", layout.grid.describe()),
             Self::Distributed(_) => "a distributed value".into(),
         }
     }
@@ -78,6 +88,26 @@ impl Value {
         match self {
             Self::Array(array) => Ok(array.clone()),
             other => other.number().map(Array::scalar).map_err(|_| other.unexpected("an array or a number")),
+        }
+    }
+
+    /// A layout, or that of an array or a number.
+    pub fn layout(&self) -> Result<Layout> {
+        match self {
+            Self::Layout(layout) => Ok(layout.clone()),
+            other => other.array().map(|array| Layout { grid: array.grid().clone(), units: array.units }),
+        }
+    }
+
+    /// What `layout(x)` gives for a value in one part. Text stays, as weights may be named by it.
+    pub fn without_numbers(&self) -> Result<Self> {
+        if let Self::Text(_) = self { Ok(self.clone()) } else { self.layout().map(Self::Layout) }
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        match self {
+            Self::Text(text) => Ok(text),
+            other => Err(other.unexpected("text")),
         }
     }
 
@@ -119,7 +149,7 @@ impl Value {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Bool(_) | Self::Int(_) | Self::Number(_) | Self::Distributed(_) => 0,
+                Self::Bool(_) | Self::Int(_) | Self::Number(_) | Self::Layout(_) | Self::Distributed(_) => 0,
                 Self::Text(text) => text.len(),
                 Self::File(file) => file.len as usize,
                 Self::List(items) => items.iter().map(Self::bytes).sum(),

@@ -148,6 +148,7 @@ impl Coordinator {
             let run = &mut record.run;
             run.stats.coordinator_messages += 1;
             run.stats.seconds += outcome.seconds;
+            run.warnings.extend(outcome.warnings);
             match outcome.outputs {
                 Ok(outputs) => {
                     let uri = |name: &str| DataUri {

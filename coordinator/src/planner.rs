@@ -65,9 +65,13 @@ pub fn workflow_source(submission: &Submission) -> Result<Source> {
     })
 }
 
-/// Whether an argument names data. A number can stand for an array.
+/// Whether an argument names data. A number can stand for an array, and a word for weights.
 pub fn names_data(param: &Param, text: &str) -> bool {
-    param.kind.is_data() && !(param.kind == Type::Array && text.parse::<f64>().is_ok())
+    match param.kind {
+        Type::Array => text.parse::<f64>().is_err(),
+        Type::Weights => !dunlin_kernels::WEIGHT_WORDS.contains(&text),
+        kind => kind.is_data(),
+    }
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use dunlin_common::program::Type;
 use dunlin_common::services::{Access, Argument, CORE, Function};
 
 use crate::{Body, Kernel, Reduction, Run};
-use crate::{arithmetic, dot, inspect, logic, moments, random, sets};
+use crate::{arithmetic, checks, dot, inspect, logic, moments, random, sets, weights};
 
 /// A name, a type, and whether it may be left out.
 type Read = (&'static str, Type, bool);
@@ -68,8 +68,10 @@ pub fn kernels() -> Vec<Kernel> {
         function("dot", &factors, dot::dot, "The sum of x * y over dim, by default the dimensions they share"),
         function("random", &seeded, random::random, "Uniform numbers in [0, 1), fixed by seed and position"),
         function("size", &[ANY, DIM], inspect::size, "The number of cells (along dim), members or items")
-            .giving(Type::Int),
-        function("coord", &[X, ("name", Type::Text, false)], inspect::coord, "A numeric coordinate as an array"),
+            .giving(Type::Int)
+            .on_layout(),
+        function("coord", &[X, ("name", Type::Text, false)], inspect::coord, "A numeric coordinate as an array")
+            .on_layout(),
         function("set", &[ANY], sets::set, "The distinct values of an array, a number or a list").giving(Type::Set),
         function("union", &SETS, sets::union, "The members of either set").giving(Type::Set).commutative(),
         function("intersection", &SETS, sets::intersection, "The members of both sets").giving(Type::Set).commutative(),
@@ -82,7 +84,44 @@ pub fn kernels() -> Vec<Kernel> {
         )
         .giving(Type::Any),
     ];
-    cellwise.into_iter().map(Kernel::cellwise).chain(others).collect()
+    cellwise.into_iter().map(Kernel::cellwise).chain(others).chain(statistical()).collect()
+}
+
+/// What the standard statistics are made of, besides reductions.
+fn statistical() -> Vec<Kernel> {
+    let (text, weights) = (("text", Type::Text, false), ("weights", Type::Any, false));
+    vec![
+        function(
+            checks::WARN,
+            &[text, ("when", Type::Bool, true)],
+            checks::warn,
+            "Adds text, unless it is empty, to the run's warnings",
+        )
+        .giving(Type::Text),
+        function(
+            checks::REQUIRE,
+            &[("condition", Type::Bool, false), text],
+            checks::require,
+            "Fails the run with text unless the condition holds",
+        )
+        .giving(Type::Bool),
+        function("dims", &[X], inspect::dims, "The names of the dimensions").giving(Type::Dims).on_layout(),
+        function(
+            "weights_for",
+            &[X, weights, ("units", Type::Bool, true)],
+            weights::for_piece,
+            "The weights of x's cells, as pure numbers unless units is true",
+        )
+        .on_layout(),
+        function(
+            "check_weights",
+            &[X, weights, DIM],
+            weights::check,
+            "Fails unless the weights fit x; gives a warning's text if latitude is among dim without any",
+        )
+        .giving(Type::Text)
+        .on_layout(),
+    ]
 }
 
 fn function(name: &str, reads: &[Read], run: Run, summary: &str) -> Kernel {
@@ -105,7 +144,7 @@ impl Kernel {
             summary: summary.into(),
             arguments: reads.iter().map(read).collect(),
         };
-        Self { description, body }.giving(Type::Array)
+        Self { description, reads_layout: false, body }.giving(Type::Array)
     }
 
     fn giving(self, kind: Type) -> Self {
@@ -121,6 +160,11 @@ impl Kernel {
 
     fn cellwise(mut self) -> Self {
         self.description.cellwise = true;
+        self
+    }
+
+    fn on_layout(mut self) -> Self {
+        self.reads_layout = true;
         self
     }
 

@@ -62,6 +62,11 @@ impl<'a, const N: usize> Aligned<'a, N> {
     pub fn new(arrays: [&'a Array; N]) -> Result<Self> {
         let grid =
             arrays[1..].iter().try_fold(arrays[0].grid().clone(), |grid, next| align::join(&grid, next.grid()))?;
+        Self::onto(grid, arrays)
+    }
+
+    /// `grid` has all the operands' dimensions.
+    pub fn onto(grid: Arc<Grid>, arrays: [&'a Array; N]) -> Result<Self> {
         let mut operands = arrays.map(|array| Operand { values: array.values(), origin: 0, steps: Vec::new() });
         for (operand, array) in operands.iter_mut().zip(arrays) {
             operand.lay_out(array.grid(), &grid)?;

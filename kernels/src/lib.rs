@@ -7,6 +7,7 @@ mod align;
 mod arithmetic;
 mod catalogue;
 mod cellwise;
+mod checks;
 mod dot;
 mod inspect;
 mod logic;
@@ -15,17 +16,22 @@ mod moments;
 mod random;
 mod reduce;
 mod sets;
+mod weights;
 
 use std::sync::LazyLock;
 
+use dunlin_common::program::Type;
 use dunlin_common::services::Function;
 use dunlin_common::{Error, Result, Value};
 
 pub use reduce::{Reduction, reduce_blocks};
+pub use weights::WEIGHT_WORDS;
 
 /// A function, with the description that a processor publishes for it.
 pub struct Kernel {
     pub description: Function,
+    /// It never looks at the numbers of its first argument, so a layout will do for that.
+    pub reads_layout: bool,
     body: Body,
 }
 
@@ -46,6 +52,26 @@ pub fn describe() -> Vec<Function> {
 }
 
 impl Kernel {
+    /// By its full name, such as `core.sum`.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        all()
+            .iter()
+            .find(|kernel| name.split_once('.') == Some((&kernel.description.namespace, &kernel.description.name)))
+    }
+
+    /// Whether it costs next to nothing when its arguments are single values.
+    pub fn is_elementary(&self) -> bool {
+        self.description.cellwise || [checks::WARN, checks::REQUIRE].contains(&&*self.description.name)
+    }
+
+    /// What the run's user is to be told, now that a call has given `result`.
+    pub fn warning(&self, result: &Value) -> Option<String> {
+        match result {
+            Value::Text(text) if self.description.name == checks::WARN && !text.is_empty() => Some(text.to_string()),
+            _ => None,
+        }
+    }
+
     /// `args` follows `description.reads()`. An optional one may be `None`, or left off the end.
     pub fn call(&self, args: &[Option<Value>]) -> Result<Value> {
         let args = Args(args);
@@ -78,6 +104,15 @@ impl<'a> Args<'a> {
 
     fn optional(self, at: usize) -> Option<&'a Value> {
         self.0.get(at)?.as_ref()
+    }
+
+    /// A truth value, which counts as false if it is missing.
+    fn flag(self, at: usize, default: bool) -> Result<bool> {
+        match self.optional(at) {
+            Some(value) if Type::Bool.admits(value) => Ok(value.number()? == 1.0),
+            Some(value) => Err(value.unexpected("true or false")),
+            None => Ok(default),
+        }
     }
 
     fn first<const N: usize>(self) -> [&'a Value; N] {

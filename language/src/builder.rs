@@ -158,6 +158,7 @@ fn references(op: &mut Op) -> Vec<&mut Id> {
         OpKind::Field { record: id, .. }
         | OpKind::Expect { value: id, .. }
         | OpKind::Gather(id)
+        | OpKind::Layout(id)
         | OpKind::DefaultDim(id) => ids.push(id),
         OpKind::If { condition, then, otherwise } => {
             ids.extend(then.captures.iter_mut().chain(&mut otherwise.captures).chain([condition]))
@@ -166,7 +167,9 @@ fn references(op: &mut Op) -> Vec<&mut Id> {
             ids.extend(state.iter_mut().chain(&mut condition.captures).chain(&mut body.captures))
         }
         OpKind::Map { inputs, body } => ids.extend(inputs.iter_mut().chain(&mut body.captures)),
-        OpKind::Tree { input, across, body } => ids.extend(body.captures.iter_mut().chain(across).chain([input])),
+        OpKind::Tree { input, across, into, body } => {
+            ids.extend(body.captures.iter_mut().chain(across).chain(into).chain([input]))
+        }
         OpKind::Fold { start, input, body, .. } => ids.extend(body.captures.iter_mut().chain([start, input])),
     }
     ids

@@ -15,7 +15,7 @@ pub fn parse_literal(text: &str, param: &Param) -> Result<Literal> {
     let number = word.parse::<f64>().ok();
     let verbatim = Literal::Text(text.into());
     let (literal, example) = match kind {
-        Type::Text => return Ok(verbatim),
+        Type::Text | Type::Weights => return Ok(verbatim),
         Type::Any => return Ok(truth.or(int).or(number.map(Literal::Number)).unwrap_or(verbatim)),
         Type::Bool => (truth, "true"),
         Type::Int => (int.or(number.and_then(exact_int)), "10"),

@@ -146,6 +146,7 @@ pub struct Tree {
     pub names: [Name; 2],
     pub input: Expr,
     pub across: Option<Expr>,
+    pub into: Option<Expr>,
     pub body: Block,
 }
 

@@ -1,4 +1,4 @@
-//! What the checker knows about a value. Whether it is distributed is always known.
+//! What the checker knows about a value. Weights aside, it knows whether it is distributed.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -31,6 +31,8 @@ pub enum Ty {
     Record(Rc<BTreeMap<Arc<str>, Ty>>),
     /// With the type of its pieces.
     Distributed(Rc<Ty>),
+    /// Text, an array or a distributed value. Only `layout` and a `map` can look into it.
+    Weights,
 }
 
 /// Whether a value has a wanted type.
@@ -81,6 +83,7 @@ impl From<Type> for Ty {
             Type::Set => Self::Set,
             Type::Record => Self::AnyRecord,
             Type::Distributed => Self::Distributed(Rc::new(Self::Unknown)),
+            Type::Weights => Self::Weights,
         }
     }
 }
@@ -104,7 +107,7 @@ impl Ty {
 
     pub fn holds_distributed(&self) -> bool {
         match self {
-            Self::Distributed(_) => true,
+            Self::Distributed(_) | Self::Weights => true,
             Self::Record(fields) => fields.values().any(Self::holds_distributed),
             _ => false,
         }
@@ -130,6 +133,7 @@ impl Ty {
         match (self, wanted) {
             (Self::Error, _) | (Self::Distributed(_), Type::Distributed) => Fit::Sure,
             (_, Type::Distributed) => Fit::Never,
+            (Self::Distributed(_) | Self::Weights | Self::Text, Type::Weights) => Fit::Sure,
             _ if self.holds_distributed() => Fit::Never,
             (_, Type::Any)
             | (Self::Bool, Type::Bool)
@@ -140,7 +144,7 @@ impl Ty {
             | (Self::Set, Type::Set)
             | (Self::List(_), Type::List)
             | (Self::AnyRecord | Self::Record(_), Type::Record) => Fit::Sure,
-            (_, Type::Array) if self.is_numeric() => Fit::Sure,
+            (_, Type::Array | Type::Weights) if self.is_numeric() => Fit::Sure,
             (Self::List(item), Type::Dims) => item.fit(Type::Text),
             (Self::Unknown, _)
             | (Self::Array, Type::Bool | Type::Int | Type::Number)
@@ -192,6 +196,7 @@ impl Ty {
             Self::AnyRecord => "a record",
             Self::Record(fields) => return format!("a record ({})", text::list(&fields.keys().collect::<Vec<_>>())),
             Self::Distributed(_) => "a distributed value",
+            Self::Weights => "weights that may be distributed",
         }
         .into()
     }

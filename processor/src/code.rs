@@ -21,7 +21,7 @@ pub struct Layout {
 
 /// The order for a body that only ever reduces its piece, which then need never be in memory.
 pub struct Fusion {
-    /// Operations that do not depend on the piece.
+    /// Operations that depend on no more of the piece than its layout, which stands in for it.
     pub before: Vec<usize>,
     /// Calls that are all answered by one pass over it.
     pub reductions: Vec<(usize, Reduction)>,
@@ -33,10 +33,7 @@ const PIECE: Slot = 0;
 impl Code {
     pub fn new(program: &Program) -> Result<Self> {
         let find = |name: &String| {
-            let kernel = dunlin_kernels::all()
-                .iter()
-                .find(|kernel| name.split_once('.') == Some((&kernel.description.namespace, &kernel.description.name)));
-            kernel.ok_or_else(|| {
+            Kernel::named(name).ok_or_else(|| {
                 Error::not_found(format!("its processor has no function `{name}`"))
                     .remedy("`dunlin functions` says where each one is offered")
             })
@@ -62,7 +59,7 @@ impl Layout {
     }
 
     fn fuse(&self, program: &Program, block: &Block, kernels: &[&Kernel]) -> Option<Fusion> {
-        if block.params != 1 || block.results.contains(&PIECE) {
+        if block.params == 0 || block.results.contains(&PIECE) {
             return None;
         }
         let mut fusion = Fusion { before: Vec::new(), reductions: Vec::new(), after: Vec::new() };
@@ -70,11 +67,18 @@ impl Layout {
         from_piece[PIECE] = true;
         for (index, op) in block.ops.iter().enumerate() {
             let needs = &self.needs[index];
+            let peeks = match &op.kind {
+                OpKind::Call { function, args } => {
+                    kernels[*function].reads_layout && args.first() == Some(&Some(PIECE))
+                }
+                kind => *kind == OpKind::Layout(PIECE),
+            };
+            let needs = &needs[usize::from(peeks)..];
             let dependent = needs.iter().filter(|&&slot| from_piece[slot]).count();
             match &op.kind {
                 _ if dependent == 0 => fusion.before.push(index),
                 _ if !needs.contains(&PIECE) => fusion.after.push(index),
-                OpKind::Call { function, args } if dependent == 1 && args.first() == Some(&Some(PIECE)) => {
+                OpKind::Call { function, args } if !peeks && dependent == 1 && args.first() == Some(&Some(PIECE)) => {
                     fusion.reductions.push((index, kernels[*function].reduction()?));
                 }
                 _ => return None,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_common::cut::{Portion, Slice, mirrored};
+use dunlin_common::cut::{Cut, Portion, Slice, mirrored};
 use dunlin_common::options::Holds;
 use dunlin_common::recipe::Stage;
-use dunlin_common::{Error, Grid, Result, Value};
+use dunlin_common::{Error, Grid, Layout, Result, Value};
 
 use crate::recipe::{Method, Recipe, malformed};
 use crate::run::Run;
@@ -77,32 +77,46 @@ impl Job {
     }
 
     fn make(&self, recipe: &Recipe, piece: usize, supplies: &Supplies) -> Result<Value> {
-        let operands = || -> Result<Vec<Value>> {
-            let evaluate = |(input, portion): (&Arc<Recipe>, Portion)| {
-                self.evaluate(input, &portion, self.keeps(recipe, input), supplies)
+        let portions = recipe.operands(piece);
+        let operands = |portions: &[(&Arc<Recipe>, Portion)]| -> Result<Vec<Value>> {
+            let evaluate = |(input, portion): &(&Arc<Recipe>, Portion)| {
+                let value = self.evaluate(input, portion, self.keeps(recipe, input), supplies)?;
+                let is_paired = matches!(recipe.method, Method::Map { pairing: Some(_), .. });
+                Ok(if is_paired { snapped(value, &recipe.cut, piece) } else { value })
             };
-            recipe.operands(piece).into_iter().map(evaluate).collect::<Result<_>>().map_err(recipe.blame(&self.run))
+            portions.iter().map(evaluate).collect::<Result<_>>().map_err(recipe.blame(&self.run))
         };
         match &recipe.method {
             Method::Source(index) => self.run.sources[*index].read(&self.run, &Portion::whole(piece)),
             Method::Held(pieces) => pieces.get(&piece).cloned().ok_or_else(malformed),
-            Method::Tree(_) => operands()?.pop().ok_or_else(malformed),
-            Method::Map { inputs, body, .. } => {
-                let ([input], &Method::Source(index)) = (&inputs[..], &inputs[0].method) else {
-                    return body.call(&self.run, operands()?);
-                };
+            Method::Tree(_) => operands(&portions)?.pop().ok_or_else(malformed),
+            Method::Map { body, .. } => {
+                let (input, first) = &portions[0];
+                let Method::Source(index) = input.method else { return body.call(&self.run, operands(&portions)?) };
+                let is_on_disk = first.slices.is_empty() && supplies.get(&input.stage, first).is_none();
                 let pieces = &self.run.sources[index];
                 let value = match &self.run.code.blocks[body.block].fusion {
-                    Some(fusion) if pieces.source.holds == Holds::Array && !self.keeps(recipe, input) => {
-                        let (grid, reader) = pieces.open(&self.run, piece, true)?;
-                        body.stream(&self.run, fusion, &*reader, &grid, pieces.source.units.as_ref())
+                    Some(fusion) if pieces.source.holds == Holds::Array && is_on_disk && !self.keeps(recipe, input) => {
+                        let partners = operands(&portions[1..])?;
+                        let (grid, reader) = pieces.open(&self.run, first.piece, true)?;
+                        let outline = Layout { grid: grid.into(), units: pieces.source.units.clone() };
+                        body.stream(&self.run, fusion, &*reader, outline, partners)
                     }
-                    _ => body.call(&self.run, operands()?),
+                    _ => body.call(&self.run, operands(&portions)?),
                 };
-                value.map_err(pieces.blame(piece))
+                if portions.len() == 1 { value.map_err(pieces.blame(first.piece)) } else { value }
             }
         }
     }
+}
+
+/// Paired grids agree to a fraction of a cell, but a lone label no longer shows how wide its cell is.
+/// So along the cut, operands that have just one take the pair's.
+fn snapped(value: Value, cut: &Cut, piece: usize) -> Value {
+    let Value::Array(array) = value else { return value };
+    let lone = cut.dims().zip(cut.window(piece)).filter(|(_, window)| window.len() == 1);
+    let labels = lone.filter_map(|(dim, window)| Some(Arc::new(cut.grid.own_coord(dim)?.slice(0, window.clone()))));
+    Value::Array(labels.fold(array, |array, label| array.with_coord(&label)))
 }
 
 /// The axis that a slice applies to. A value that no longer follows its piece along that

@@ -34,6 +34,7 @@ impl Job {
         let answer: Answer =
             transport.insist(server, &ProcessorRequest::Fetch(Box::new(fetch)), FETCH_PATIENCE).await?;
         run.count(answer.tally);
+        run.warn(answer.warnings);
         let content = answer.content?;
         if run.sites[holder] != run.sites[run.me] {
             let bytes_between_sites = sent_bytes + content.values.iter().map(Packed::value_bytes).sum::<u64>();

@@ -3,7 +3,7 @@
 use dunlin_common::outcome::Tally;
 use dunlin_common::pieces::PieceReader;
 use dunlin_common::program::{BlockId, Closure, Op, OpKind, Place, Slot};
-use dunlin_common::{Error, Grid, Result, Value};
+use dunlin_common::{Error, Layout, Result, Value};
 
 use crate::code::Fusion;
 use crate::run::Run;
@@ -36,16 +36,17 @@ impl Body {
     }
 
     /// As `call`, on a piece that is read block by block and never whole in memory.
+    /// `partners` are the values that it is paired with.
     pub fn stream(
         &self,
         run: &Run,
         fusion: &Fusion,
         piece: &dyn PieceReader,
-        grid: &Grid,
-        units: Option<&std::sync::Arc<str>>,
+        outline: Layout,
+        partners: Vec<Value>,
     ) -> Result<Value> {
         let (block, layout) = (&run.plan.program.blocks[self.block], &run.code.blocks[self.block]);
-        let mut slots = self.slots(run, [UNFILLED]);
+        let mut slots = self.slots(run, [Value::Layout(outline.clone())].into_iter().chain(partners));
         self.execute(run, fusion.before.iter().copied(), &mut slots)?;
         let further_args = |&(index, _): &(usize, _)| match &block.ops[index].kind {
             OpKind::Call { args, .. } => arguments(&args[1..], &slots),
@@ -54,11 +55,12 @@ impl Body {
         let args: Vec<Vec<Option<Value>>> = fusion.reductions.iter().map(further_args).collect();
         let wanted: Vec<_> =
             fusion.reductions.iter().zip(&args).map(|((_, reduction), args)| (*reduction, &args[..])).collect();
-        let values =
-            dunlin_kernels::reduce_blocks(piece, grid, units, &wanted).map_err(|(culprit, error)| match culprit {
+        let values = dunlin_kernels::reduce_blocks(piece, &outline.grid, outline.units.as_ref(), &wanted).map_err(
+            |(culprit, error)| match culprit {
                 Some(culprit) => run.blame(block.ops[fusion.reductions[culprit].0].place)(error),
                 None => error,
-            })?;
+            },
+        )?;
         run.count(Tally { steps: values.len() as u64, ..Tally::default() });
         for ((index, _), value) in fusion.reductions.iter().zip(values) {
             slots[layout.first_slots[*index]] = value;
@@ -117,7 +119,8 @@ pub fn arguments(args: &[Option<Slot>], slots: &[Value]) -> Vec<Option<Value>> {
 
 pub fn call(run: &Run, function: usize, args: &[Option<Value>]) -> Result<Value> {
     run.count(Tally { steps: 1, ..Tally::default() });
-    run.code.kernels[function].call(args)
+    let kernel = run.code.kernels[function];
+    kernel.call(args).inspect(|value| run.warn(kernel.warning(value)))
 }
 
 /// An operation with one result and no block.
@@ -131,6 +134,7 @@ pub fn apply(run: &Run, op: &Op, slots: &[Value]) -> Result<Value> {
                 .within_depth()
         }
         OpKind::Field { record, name } => slots[*record].record().and_then(|record| record.field(name)).cloned(),
+        OpKind::Layout(value) => slots[*value].without_numbers(),
         OpKind::Expect { value, wanted } => match &slots[*value] {
             value if wanted.admits(value) => Ok(value.clone()),
             value => Err(value.unexpected(&format!("a value of type {wanted}"))),

@@ -3,12 +3,12 @@
 
 use std::sync::{Arc, Weak};
 
-use dunlin_common::cut::Portion;
+use dunlin_common::cut::{Across, Portion};
 use dunlin_common::outcome::Outline;
 use dunlin_common::plan::Argument;
-use dunlin_common::program::{Op, OpKind, Place, Type};
+use dunlin_common::program::{Op, OpKind, Place};
 use dunlin_common::recipe::{Selection, Stage};
-use dunlin_common::{Result, Value};
+use dunlin_common::{Error, Result, Value};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
@@ -33,7 +33,7 @@ pub async fn perform(run: &Arc<Run>) -> Result<Vec<(String, Outline)>> {
             let kind = plan.program.inputs[slot].1;
             match argument {
                 Argument::Value(value) => value.unpack(&[]),
-                Argument::Source(index) if kind == Type::Distributed => {
+                Argument::Source(index) if kind.stays_distributed() => {
                     Ok(Value::Distributed(Recipe::source(run, stage, index)))
                 }
                 Argument::Source(index) => gather(job, &Recipe::source(run, stage, index)).await,
@@ -44,6 +44,10 @@ pub async fn perform(run: &Arc<Run>) -> Result<Vec<(String, Outline)>> {
     let entry = Body { block: plan.program.entry(), captures: Vec::new(), place: Place::default() };
     let outcome = async {
         let results = lead.walk(&job, &root, &entry, all(arguments).await?).await?;
+        if let Some((name, _)) = results[0].leaves("").iter().find(|(_, value)| matches!(value, Value::Layout(_))) {
+            return Err(Error::invalid(format!("the output `{name}` is a layout, which has no numbers to keep"))
+                .remedy("return a part of it, with `size` or `coord`"));
+        }
         outputs::keep(&job, &results[0]).await
     };
     outcome.await.map_err(|error| error.at_site(run.site_name()))
@@ -118,17 +122,22 @@ impl Lead {
                 self.repeat(job, path.then(slot), op, close(condition), close(body), pick(state, slots)).boxed()
             }
             OpKind::Map { inputs, body } => {
-                let inputs = inputs.iter().map(|&input| Recipe::of(&slots[input])).collect::<Result<_>>()?;
-                return Ok(self.distributed(job, Recipe::map(path.then(slot), inputs, close(body))?));
+                let (mut inputs, mut body) = (pick(inputs, slots), close(body));
+                if inputs.len() > 1 {
+                    // The last parameter's slot lies just before those of the captured values.
+                    body.captures.splice(..0, inputs.pop_if(|weights| !matches!(weights, Value::Distributed(_))));
+                }
+                let inputs = inputs.iter().map(Recipe::of).collect::<Result<_>>()?;
+                return Ok(self.distributed(job, Recipe::map(path.then(slot), inputs, body)?));
             }
-            OpKind::Tree { input, across: Some(across), body } => {
-                let dims = slots[*across].dims()?.into_iter().map(str::to_owned).collect();
+            OpKind::Tree { input, across: Some(across), into, body } => {
+                let across = Across::new(&slots[*across], into.map(|into| &slots[into]))?;
                 return Ok(self.distributed(
                     job,
-                    Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, Some(dims), close(body))?,
+                    Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, Some(across), close(body))?,
                 ));
             }
-            OpKind::Tree { input, across: None, body } => {
+            OpKind::Tree { input, across: None, body, .. } => {
                 let tree = Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, None, close(body))?;
                 async move { job.values(&tree, vec![Portion::whole(0)], false).await }.boxed()
             }
@@ -143,7 +152,11 @@ impl Lead {
             OpKind::DefaultDim(input) => {
                 return Ok(Started::Done(Value::Text(Recipe::of(&slots[*input])?.cut.default_dim()?.into())));
             }
+            OpKind::Layout(input) if matches!(slots[*input], Value::Distributed(_)) => {
+                return Ok(Started::Done(Recipe::of(&slots[*input])?.cut.layout()));
+            }
             OpKind::Literal(_)
+            | OpKind::Layout(_)
             | OpKind::Call { .. }
             | OpKind::List(_)
             | OpKind::Record(_)

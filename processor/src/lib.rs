@@ -129,7 +129,8 @@ impl Processor {
             outputs = run.unless_ended(lead::perform(&run)) => outputs,
             refusal = run.revocation() => Err(refusal),
         };
-        let outcome = Outcome { outputs, seconds: began.elapsed().as_secs_f64(), tally: run.tally() };
+        let outcome =
+            Outcome { outputs, seconds: began.elapsed().as_secs_f64(), tally: run.tally(), warnings: run.warnings() };
         let complete = outcome.outputs.is_ok();
         match &outcome.outputs {
             Ok(_) => tracing::info!("complete"),
@@ -188,7 +189,11 @@ impl Processor {
             return Err(Error::forbidden("only a run's own processors may fetch its values"));
         }
         let content = run.unless_ended(exchange::answer(&run, from.site, fetch)).await;
-        Ok(Answer { content: content.map_err(|error| error.at_site(run.site_name())), tally: run.take_tally() })
+        Ok(Answer {
+            content: content.map_err(|error| error.at_site(run.site_name())),
+            tally: run.take_tally(),
+            warnings: run.warnings(),
+        })
     }
 
     fn end(&self, from: &Member, id: RunId, complete: bool) -> Result<()> {

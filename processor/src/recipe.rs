@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_common::cut::{Cut, Grouping, Portion};
+use dunlin_common::cut::{Across, Cut, Grouping, Portion};
 use dunlin_common::packed::Packed;
 use dunlin_common::recipe::{self as wire, Stage, Step};
 use dunlin_common::{Error, Result, Value};
@@ -43,7 +43,7 @@ pub enum Method {
 
 pub struct Tree {
     pub input: Arc<Recipe>,
-    pub across: Option<Vec<String>>,
+    pub across: Option<Across>,
     pub grouping: Grouping,
     pub body: Body,
 }
@@ -82,8 +82,8 @@ impl Recipe {
         }))
     }
 
-    pub fn tree(stage: Stage, input: Arc<Self>, across: Option<Vec<String>>, body: Body) -> Result<Arc<Self>> {
-        let grouping = input.cut.across(across.as_deref())?;
+    pub fn tree(stage: Stage, input: Arc<Self>, across: Option<Across>, body: Body) -> Result<Arc<Self>> {
+        let grouping = input.cut.across(across.as_ref())?;
         let combines = grouping.members.iter().any(|members| members.len() > 1);
         Ok(Arc::new(Self {
             stage,
@@ -203,8 +203,9 @@ impl Body {
 
     pub fn unpack(run: &Run, body: wire::Body, params: usize) -> Result<Self> {
         let program = &run.plan.program;
-        let arity = program.blocks.get(body.block).map(|block| (block.params, block.captures, block.results.len()));
-        if arity != Some((params, body.captures.len(), 1)) || body.place.file >= program.files.len() {
+        // Weights in one part stand for a parameter, but travel as the first captured value.
+        let arity = program.blocks.get(body.block).map(|block| (block.params + block.captures, block.results.len()));
+        if arity != Some((params + body.captures.len(), 1)) || body.place.file >= program.files.len() {
             return Err(malformed());
         }
         let captures = body.captures.into_iter().map(|value| value.unpack(&run.known)).collect::<Result<_>>()?;

@@ -1,6 +1,6 @@
 //! All that a processor holds for one run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -24,6 +24,9 @@ use crate::{Host, parts};
 
 /// How soon a run finds that it has lost the right to go on.
 const RIGHTS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// More than anyone reads. Each distinct text counts once.
+const WARNINGS_MAX: usize = 100;
 
 pub struct Run {
     pub host: Arc<Host>,
@@ -49,6 +52,7 @@ pub struct Run {
     stored: Mutex<Option<Vec<String>>>,
     steps: AtomicU64,
     bytes_between_sites: AtomicU64,
+    warnings: Mutex<BTreeSet<String>>,
     ended: AtomicBool,
     on_end: Notify,
 }
@@ -87,6 +91,7 @@ impl Run {
             stored: Mutex::new(Some(Vec::new())),
             steps: AtomicU64::new(0),
             bytes_between_sites: AtomicU64::new(0),
+            warnings: Mutex::default(),
             ended: AtomicBool::new(false),
             on_end: Notify::new(),
         };
@@ -184,6 +189,21 @@ impl Run {
         if tally.bytes_between_sites > 0 {
             self.bytes_between_sites.fetch_add(tally.bytes_between_sites, Relaxed);
         }
+    }
+
+    pub fn warn(&self, warnings: impl IntoIterator<Item = String>) {
+        for warning in warnings {
+            let mut known = self.warnings.lock();
+            known.insert(warning);
+            if known.len() > WARNINGS_MAX {
+                known.pop_last();
+            }
+        }
+    }
+
+    /// Those of this processor and of all that have answered it, in an order that timing does not change.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().iter().cloned().collect()
     }
 
     pub fn tally(&self) -> Tally {

@@ -102,7 +102,8 @@ impl Runs {
                 // The outlines hold the scalar outputs, which are for the user alone.
                 let is_coordinator = parties.last() == Some(&asker);
                 let outputs = outcome.outputs.clone().map(|outputs| if is_coordinator { outputs } else { Vec::new() });
-                Ok(Progress::Ended(Outcome { outputs, ..*outcome }))
+                let warnings = if is_coordinator { outcome.warnings.clone() } else { Vec::new() };
+                Ok(Progress::Ended(Outcome { outputs, warnings, ..*outcome }))
             }
             _ => Err(forgotten()),
         }

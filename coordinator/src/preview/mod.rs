@@ -6,11 +6,12 @@ mod moves;
 use std::sync::Arc;
 
 use dunlin_common::api::{DataPreview, Ordered, Preview, StagePreview};
-use dunlin_common::cut::Cut;
+use dunlin_common::cut::{Across, Cut};
 use dunlin_common::options::Holds;
 use dunlin_common::plan::{Argument, LEAD};
-use dunlin_common::program::{BlockId, Closure, Op, OpKind, Slot, Type};
+use dunlin_common::program::{BlockId, Closure, Op, OpKind, Slot};
 use dunlin_common::{Result, Value};
+use dunlin_kernels::Kernel;
 
 use self::moves::{Moves, Spread};
 use crate::planner::Planned;
@@ -36,6 +37,7 @@ struct Walk<'a> {
     planned: &'a Planned,
     moves: Moves<'a>,
     stages: Vec<StagePreview>,
+    warnings: Vec<String>,
 }
 
 /// The pieces that a stage works on, what it moves, and its value.
@@ -43,7 +45,7 @@ type Staged = (Arc<Cut>, String, Known);
 
 pub fn preview(planned: &Planned) -> Result<Preview> {
     let plan = &planned.plan;
-    let mut walk = Walk { planned, moves: Moves::new(planned), stages: Vec::new() };
+    let mut walk = Walk { planned, moves: Moves::new(planned), stages: Vec::new(), warnings: planned.warnings.clone() };
     let (mut data, mut arguments) = (Vec::new(), Vec::new());
     for ((name, kind), argument) in plan.program.inputs.iter().zip(&plan.arguments) {
         let source = match argument {
@@ -63,7 +65,7 @@ pub fn preview(planned: &Planned) -> Result<Preview> {
             cut: spread.cut.dims().map(str::to_owned).collect(),
             pieces: pieces.clone(),
         });
-        arguments.push(if *kind == Type::Distributed {
+        arguments.push(if kind.stays_distributed() {
             Known::Spread(spread)
         } else {
             let (place, moves) = (format!("argument {name}"), walk.moves.gather(&spread, true));
@@ -81,7 +83,7 @@ pub fn preview(planned: &Planned) -> Result<Preview> {
         data,
         stages: walk.stages,
         exports: walk.moves.exports()?,
-        warnings: planned.warnings.clone(),
+        warnings: walk.warnings,
     })
 }
 
@@ -145,18 +147,30 @@ impl Walk<'_> {
                 Known::Record(fields) => {
                     fields.iter().find(|(field, _)| field == name).map_or(Known::Nothing, |(_, known)| known.clone())
                 }
+                Known::Value(Value::Record(record)) => Known::Value(record.field(name)?.clone()),
                 _ => Known::Nothing,
             },
             OpKind::Expect { value, .. } => slots[*value].clone(),
-            OpKind::Call { function, args } if self.planned.cellwise[*function] => {
-                Known::Bulk(args.iter().flatten().map(|&slot| slots[slot].bulk()).max().unwrap_or(0))
-            }
-            OpKind::Call { .. } => Known::Nothing,
+            OpKind::Call { function, args } => match self.foresee(*function, args, slots, setting)? {
+                Some(value) => Known::Value(value),
+                None if self.planned.cellwise[*function] => {
+                    Known::Bulk(args.iter().flatten().map(|&slot| slots[slot].bulk()).max().unwrap_or(0))
+                }
+                None => Known::Nothing,
+            },
+            OpKind::Layout(input) => match &slots[*input] {
+                Known::Spread(spread) => Known::Value(spread.cut.layout()),
+                Known::Value(value) => Known::Value(value.without_numbers()?),
+                _ => Known::Nothing,
+            },
             OpKind::DefaultDim(input) => match slots[*input].spread() {
                 Some(spread) => Known::Value(Value::Text(spread.cut.default_dim()?.into())),
                 None => Known::Nothing,
             },
-            OpKind::If { then, otherwise, .. } => {
+            OpKind::If { condition, then, otherwise } => {
+                if let Known::Value(Value::Bool(holds)) = slots[*condition] {
+                    return self.closure(if holds { then } else { otherwise }, &[], slots, setting);
+                }
                 let setting = Setting { certain: false, ..setting };
                 let (then, otherwise) =
                     (self.closure(then, &[], slots, setting)?, self.closure(otherwise, &[], slots, setting)?);
@@ -171,12 +185,22 @@ impl Walk<'_> {
                 return Ok(state.into_iter().zip(next).map(Known::either).collect());
             }
             OpKind::Map { inputs, body } => {
-                let inputs: Option<Vec<Spread>> = inputs.iter().map(|&slot| slots[slot].spread()).collect();
+                let is_paired =
+                    |slot: &&Slot| **slot == inputs[0] || !matches!(slots[**slot], Known::Value(_) | Known::Bulk(_));
+                let inputs: Option<Vec<Spread>> =
+                    inputs.iter().filter(is_paired).map(|&slot| slots[slot].spread()).collect();
                 let staged = inputs.map(|inputs| self.map(&inputs, body, slots, setting)).transpose()?;
                 self.stage(op, "map".into(), staged, setting)
             }
-            OpKind::Tree { input, across, body } => {
-                self.tree(op, &slots[*input], across.map(|slot| &slots[slot]), body, setting)?
+            OpKind::Tree { input, across, into, body } => {
+                let known = |slot: &Option<Slot>| slot.map_or(Some(None), |slot| slots[slot].value().map(Some));
+                match (slots[*input].spread(), known(across), known(into)) {
+                    (Some(Spread { cut, .. }), Some(dims), Some(into)) => {
+                        let across = dims.map(|dims| Across::new(&dims, into.as_ref())).transpose()?;
+                        self.tree(op, cut, across, body, setting)?
+                    }
+                    _ => self.stage(op, "tree".into(), None, setting),
+                }
             }
             OpKind::Fold { input, backwards, .. } => {
                 let staged = slots[*input]
@@ -194,11 +218,36 @@ impl Walk<'_> {
         Ok(vec![result])
     }
 
+    /// Makes a call now if it is sure to be cheap: it works on layouts or on single values.
+    fn foresee(
+        &mut self,
+        function: usize,
+        args: &[Option<Slot>],
+        slots: &[Known],
+        setting: Setting,
+    ) -> Result<Option<Value>> {
+        let args = args.iter().map(|arg| arg.map_or(Some(None), |slot| slots[slot].value().map(Some)));
+        let (Some(kernel), Some(args)) =
+            (Kernel::named(&self.planned.plan.program.functions[function]), args.collect::<Option<Vec<_>>>())
+        else {
+            return Ok(None);
+        };
+        let is_single = |arg: &Value| arg.number().is_ok() || arg.text().is_ok();
+        if !(kernel.reads_layout || (kernel.is_elementary() && args.iter().flatten().all(is_single))) {
+            return Ok(None);
+        }
+        let value = kernel.call(&args)?;
+        let warning = kernel.warning(&value).filter(|warning| setting.certain && !self.warnings.contains(warning));
+        self.warnings.extend(warning);
+        Ok(Some(value))
+    }
+
     fn map(&mut self, inputs: &[Spread], body: &Closure, slots: &[Known], setting: Setting) -> Result<Staged> {
         let (cut, moves) = self.moves.pair(inputs, setting.certain)?;
         // The body is followed with a token size for each piece that is as large as the data.
         let fills_the_pair = |input: &Spread| input.is_unreduced && input.cut.grid.dims.len() == cut.grid.dims.len();
-        let pieces = inputs.iter().map(|input| Known::Bulk(fills_the_pair(input).into()));
+        let params = 0..self.planned.plan.program.blocks[body.block].params;
+        let pieces = params.map(|nth| Known::Bulk(inputs.get(nth).is_some_and(fills_the_pair).into()));
         let captures =
             body.captures.iter().map(|&slot: &Slot| slots[slot].value().map_or(Known::Nothing, Known::Value));
         let is_unreduced =
@@ -210,22 +259,15 @@ impl Walk<'_> {
     fn tree(
         &mut self,
         op: &Op,
-        input: &Known,
-        across: Option<&Known>,
+        cut: Arc<Cut>,
+        across: Option<Across>,
         body: &Closure,
         setting: Setting,
     ) -> Result<Known> {
-        let (Some(Spread { cut, .. }), None | Some(Known::Value(_))) = (input.spread(), across) else {
-            return Ok(self.stage(op, "tree".into(), None, setting));
-        };
-        let dims = across
-            .and_then(Known::value)
-            .map(|dims| dims.dims().map(|dims| dims.into_iter().map(str::to_owned).collect::<Vec<_>>()))
-            .transpose()?;
-        let grouping = cut.across(dims.as_deref())?;
+        let grouping = cut.across(across.as_ref())?;
         let moves = self.moves.tree(&cut, &grouping, self.planned.plan.commutative.contains(&body.block));
-        let (construct, value) = match dims {
-            Some(dims) => (
+        let (construct, value) = match across {
+            Some(Across { dims, .. }) => (
                 format!("tree across {}", dims.join(",")),
                 Known::Spread(Spread { cut: grouping.cut, is_unreduced: false }),
             ),

@@ -129,6 +129,10 @@ impl Checker<'_> {
                      such as `std.sum({data})`, or bring it to one place with `gather({data})`"
                 ))
             }
+            Ty::Weights => {
+                let weights = self.quote(span, "weights");
+                Some(format!("pair them with the data: `map p, w in data, {weights} {{ weights_for(p, w) }}`"))
+            }
             Ty::Record(fields) => {
                 let names: Vec<String> = fields.keys().map(|name| format!("`.{name}`")).collect();
                 (!names.is_empty()).then(|| format!("take one of its fields: {}", text::list(&names)))

@@ -22,12 +22,14 @@ const REDUCTIONS: [&str; 6] = ["sum", "mean", "std", "min", "max", "count"];
 struct Form {
     name: &'static str,
     operation: fn(Id) -> OpKind,
+    takes: Type,
     gives: Type,
 }
 
-static FORMS: [Form; 2] = [
-    Form { name: "gather", operation: OpKind::Gather, gives: Type::Any },
-    Form { name: "default_dim", operation: OpKind::DefaultDim, gives: Type::Text },
+static FORMS: [Form; 3] = [
+    Form { name: "gather", operation: OpKind::Gather, takes: Type::Distributed, gives: Type::Any },
+    Form { name: "default_dim", operation: OpKind::DefaultDim, takes: Type::Distributed, gives: Type::Text },
+    Form { name: "layout", operation: OpKind::Layout, takes: Type::Weights, gives: Type::Any },
 ];
 
 enum Callee<'a> {
@@ -191,7 +193,7 @@ impl<'a> Checker<'a> {
         let usage = || format!("it is called as `{}(data: distributed) -> {}`", form.name, form.gives);
         let arranged = self.arrange(args, &[Wanted { name: "data", optional: false }], span, &usage);
         let Some(arg) = arranged.into_iter().flatten().next() else { return Val::ERROR };
-        let data = self.require(arg.value, arg.span, Type::Distributed, &format!("`{}`", form.name), &usage());
+        let data = self.require(arg.value, arg.span, form.takes, &format!("`{}`", form.name), &usage());
         self.emit((form.operation)(data.id), form.gives.into(), span)
     }
 
@@ -224,5 +226,5 @@ impl<'a> Checker<'a> {
 
 /// Functions run on values in one part, whatever a service description claims.
 fn plain(declared: Type) -> Type {
-    if declared == Type::Distributed { Type::Any } else { declared }
+    if declared.stays_distributed() { Type::Any } else { declared }
 }

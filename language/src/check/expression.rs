@@ -65,7 +65,7 @@ impl<'a> Checker<'a> {
 
     fn captured(&mut self, ty: &Ty, span: Span) -> Val {
         let name = self.quote(span, "x");
-        if !matches!(ty, Ty::Distributed(_)) {
+        if !matches!(ty, Ty::Distributed(_) | Ty::Weights) {
             let message = format!("`{name}` holds a distributed value, so a body that runs on pieces cannot use it");
             return self.report(span, message, "assign the field that you need to a variable outside the body");
         }

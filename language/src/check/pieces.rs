@@ -14,12 +14,15 @@ use crate::types::Ty;
 impl<'a> Checker<'a> {
     /// A distributed value, and the type of its pieces.
     fn input(&mut self, expr: &'a Expr, construct: &str) -> Checked<(Id, Ty)> {
-        let value = self.expression(expr)?;
-        let value = self.require(value, expr.span, Type::Distributed, construct, "use a value in one part directly");
-        Ok(match value.ty {
+        self.expression(expr).map(|value| self.pieces(value, expr.span, construct))
+    }
+
+    fn pieces(&mut self, value: Val, span: Span, construct: &str) -> (Id, Ty) {
+        let value = self.require(value, span, Type::Distributed, construct, "use a value in one part directly");
+        match value.ty {
             Ty::Distributed(piece) => (value.id, Ty::clone(&piece)),
             _ => (value.id, Ty::Error),
-        })
+        }
     }
 
     /// Gives the type of the body's value too, and the place of that value.
@@ -36,8 +39,11 @@ impl<'a> Checker<'a> {
 
     pub(super) fn map(&mut self, map: &'a Map) -> Checked<Val> {
         let (mut inputs, mut pieces) = (Vec::new(), Vec::new());
-        for input in &map.inputs {
-            let (id, piece) = self.input(input, "`map`")?;
+        for (index, input) in map.inputs.iter().enumerate() {
+            let (id, piece) = match self.expression(input)? {
+                Val { id, ty: Ty::Weights, .. } if index > 0 && index + 1 == map.inputs.len() => (id, Ty::Unknown),
+                value => self.pieces(value, input.span, "`map`"),
+            };
             inputs.push(id);
             pieces.push(piece);
         }
@@ -55,13 +61,18 @@ impl<'a> Checker<'a> {
             let help = "write `across \"time\"`, or `across [\"lat\", \"lon\"]`";
             across = Some(self.require(dims, expr.span, Type::Dims, "`across`", help).id);
         }
+        let mut into = None;
+        if let Some(expr) = &tree.into {
+            let gained = self.expression(expr)?;
+            into = Some(self.require(gained, expr.span, Type::Array, "`into`", "give it a layout or an array").id);
+        }
         let (body, mut types) = self.settle(vec![piece], |checker, types| {
             let (body, combined, span) = checker.body(&tree.names, vec![types[0].clone(); 2], &tree.body)?;
             let message = |a: &str, b: &str| format!("each piece gives this `tree` {a}, but its body gives {b}");
             Ok((body, vec![checker.join(&types[0], &combined, span, message)]))
         })?;
         let ty = if across.is_some() { distributed(types.remove(0)) } else { types.remove(0) };
-        Ok(self.emit(OpKind::Tree { input, across, body }, ty, tree.keyword))
+        Ok(self.emit(OpKind::Tree { input, across, into, body }, ty, tree.keyword))
     }
 
     pub(super) fn fold(&mut self, fold: &'a Fold) -> Checked<Val> {

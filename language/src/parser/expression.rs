@@ -276,10 +276,11 @@ impl Parser<'_> {
         };
         let input = self.expression()?;
         let across = if self.eat("across") { Some(self.expression()?) } else { None };
+        let into = if across.is_some() && self.eat("into") { Some(self.expression()?) } else { None };
         if !self.sees("{") {
             return self.unexpected("`{`", TREE);
         }
-        Ok(ExprKind::Tree(Tree { keyword, names, input, across, body: self.block()? }))
+        Ok(ExprKind::Tree(Tree { keyword, names, input, across, into, body: self.block()? }))
     }
 
     fn fold(&mut self) -> Parsed<ExprKind> {

@@ -74,6 +74,7 @@ impl Lister<'_> {
             OpKind::Map { .. } => format!("map {operands}"),
             OpKind::Tree { .. } => format!("tree {operands}"),
             OpKind::Fold { backwards, .. } => format!("{} {operands}", if *backwards { "foldr" } else { "foldl" }),
+            OpKind::Layout(_) => format!("layout {operands}"),
             OpKind::Gather(_) => format!("gather {operands}"),
             OpKind::DefaultDim(_) => format!("default_dim {operands}"),
         }

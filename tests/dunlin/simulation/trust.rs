@@ -164,7 +164,8 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
             let has_outputs =
                 matches!(heard, Ok(Progress::Ended(Outcome { outputs: Ok(outputs), .. })) if !outputs.is_empty());
             assert_eq!(has_outputs, from == DESK, "site {from}");
-            let outcome = Outcome { outputs: Ok(Vec::new()), seconds: 0.0, tally: Tally::default() };
+            let outcome =
+                Outcome { outputs: Ok(Vec::new()), seconds: 0.0, tally: Tally::default(), warnings: Vec::new() };
             let report @ CoordinatorRequest::Report { .. } = CoordinatorRequest::Report { run, outcome };
             assert!(scene.send(from, DESK, &report).await.is_err(), "site {from} is not the lead");
         }
