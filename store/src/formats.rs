@@ -8,7 +8,7 @@ use dunlin_common::{Error, Result};
 
 use crate::file::{DataFile, damaged};
 use crate::source::{Source, Variable};
-use crate::{netcdf, npy};
+use crate::{cf, netcdf, npy};
 
 /// Enough to tell the format, and to hold the usual .npy header.
 const HEAD_BYTES: usize = 256;
@@ -34,8 +34,8 @@ pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
         match &head[..] {
             [] => Err(damaged("it is empty")),
             head if head.starts_with(npy::MAGIC) => npy::describe(file, head),
-            head => match netcdf::Container::open(file, head)? {
-                Some(container) => netcdf::describe(file, &container, wanted.variable, as_set),
+            head => match netcdf::open(file, head)? {
+                Some(container) => cf::describe(file, &*container, wanted.variable, as_set),
                 None => Err(unsupported(head)),
             },
         }
@@ -87,10 +87,10 @@ pub fn contents(path: &Path, options: &FileOptions) -> Result<Contents> {
         match &head[..] {
             [] => Err(damaged("it is empty")),
             head if head.starts_with(npy::MAGIC) => Ok(Contents::whole(".npy")),
-            head => match netcdf::Container::open(file, head)? {
+            head => match netcdf::open(file, head)? {
                 Some(container) => {
-                    let variables = netcdf::variables(&container, options.holds == Holds::Set)?;
-                    Ok(Contents::named(netcdf::format_name(head), variables))
+                    let variables = cf::variables(&*container, options.holds == Holds::Set)?;
+                    Ok(Contents::named(container.format(), variables))
                 }
                 None => Err(unsupported(head)),
             },

@@ -3,6 +3,7 @@
 //! `index` reads each file's header once and records where its numbers lie, so that a run needs
 //! only positional reads. Files are described one by one: fitting them together is the coordinator's job.
 
+mod cf;
 mod chunks;
 mod decode;
 mod file;

@@ -2,9 +2,10 @@
 
 use dunlin_common::{Error, Result};
 use netcdf_reader::classic::{data, header};
-use netcdf_reader::{NcFormat, NcGroup, NcVariable};
+use netcdf_reader::{NcFormat, NcVariable};
 
-use super::{packing, stored_shape};
+use super::stored_shape;
+use crate::cf::{Container, Scope};
 use crate::file::{DataFile, damaged};
 use crate::source::Source;
 use crate::stored::{Layout, Stored, bytes_of};
@@ -13,7 +14,8 @@ use crate::stored::{Layout, Stored, bytes_of};
 const HEADER_BYTES_TRIED: [usize; 4] = [16 << 10, 256 << 10, 4 << 20, 64 << 20];
 
 pub struct Classic {
-    pub root: NcGroup,
+    format: NcFormat,
+    root: Scope,
     record_bytes: u64,
 }
 
@@ -22,19 +24,32 @@ impl Classic {
         let header = read_header(file, format)?;
         let record_bytes = data::compute_record_stride(&header.variables).map_err(damaged)?;
         check_extents(file, &header.variables, header.numrecs, record_bytes)?;
-        let header::ClassicHeader { dimensions, global_attributes: attributes, variables, .. } = header;
-        let root = NcGroup { name: String::new(), dimensions, variables, attributes, groups: Vec::new() };
-        Ok(Self { root, record_bytes })
+        let root = Scope { variables: header.variables, attributes: header.global_attributes, ..Scope::default() };
+        Ok(Self { format, root, record_bytes })
+    }
+}
+
+impl Container for Classic {
+    fn format(&self) -> &'static str {
+        match self.format {
+            NcFormat::Offset64 => "NetCDF 64-bit offset",
+            NcFormat::Cdf5 => "NetCDF CDF-5",
+            _ => "NetCDF classic",
+        }
     }
 
-    pub fn source(&self, variable: &NcVariable) -> Result<Source> {
+    fn scope(&self, _: &str) -> Result<Scope> {
+        Ok(self.root.clone())
+    }
+
+    fn source(&self, _: &DataFile, _: &str, variable: &NcVariable) -> Result<Source> {
         let offset = variable.data_offset;
         let layout = match variable.is_record_var {
             true => Layout::Records { offset, stride: self.record_bytes },
             false => Layout::RowMajor { offset },
         };
-        let stored = Stored::new(stored_shape(variable), packing::encoding(variable, true)?, layout)?;
-        Ok(packing::source(variable, stored))
+        let stored = Stored::new(stored_shape(variable), super::encoding(variable, true)?, layout)?;
+        Ok(super::source(variable, stored))
     }
 }
 

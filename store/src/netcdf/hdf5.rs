@@ -14,9 +14,10 @@ use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 use hdf5_reader::storage::{BlockCacheStorage, FileStorage};
 use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, extensible_array, fixed_array, reference};
 use netcdf_reader::nc4::groups;
-use netcdf_reader::{NcAttrValue, NcAttribute, NcGroup, NcMetadataMode, NcType, NcVariable};
+use netcdf_reader::{NcAttrValue, NcAttribute, NcMetadataMode, NcType, NcVariable};
 
-use super::{packing, stored_shape, text_attribute};
+use super::stored_shape;
+use crate::cf::{Container, Scope, packing, text_attribute};
 use crate::chunks::{Chunk, Chunked, Filter};
 use crate::decode::Encoding;
 use crate::file::{DataFile, damaged};
@@ -39,6 +40,19 @@ const UNWRITTEN_VALUES_MAX: u64 = 1 << 32;
 /// Code 1 of the fill value message, which HDF5 defines as "never" and this version of the library misnames.
 const NEVER_FILLED: FillTime = FillTime::Always;
 
+const SIGNATURE: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
+
+/// The signature is at the start, or after a user block of 512, 1024, 2048... bytes.
+pub fn has_signature(file: &DataFile, head: &[u8]) -> Result<bool> {
+    let (mut found, mut offset) = (head.starts_with(&SIGNATURE[..4]), 512);
+    while !found && offset + SIGNATURE.len() as u64 <= file.stamp.bytes {
+        let mut bytes = [0; SIGNATURE.len()];
+        file.read_at(offset, &mut bytes)?;
+        (found, offset) = (bytes == SIGNATURE, 2 * offset);
+    }
+    Ok(found)
+}
+
 pub struct Hdf5(Hdf5File);
 
 impl Hdf5 {
@@ -46,15 +60,17 @@ impl Hdf5 {
         let storage = FileStorage::from_file(file.handle.try_clone()?).map_err(damaged)?;
         let cached = BlockCacheStorage::new(Arc::new(storage), PAGE_BYTES, PAGES);
         let hdf5 = Hdf5File::from_storage(Arc::new(cached)).map_err(damaged)?;
-        if hdf5.superblock().base_address != 0 {
-            return Err(damaged("its signature is corrupt"));
-        }
         file.require_bytes(Some(hdf5.superblock().eof_address))?;
         Ok(Self(hdf5))
     }
+}
 
-    /// A group, and the names of its subgroups.
-    pub fn group(&self, path: &str) -> Result<(NcGroup, Vec<String>)> {
+impl Container for Hdf5 {
+    fn format(&self) -> &'static str {
+        "NetCDF-4"
+    }
+
+    fn scope(&self, path: &str) -> Result<Scope> {
         // One odd attribute must not cost the whole file. `check_understood` is strict where it matters.
         let mut group = groups::build_group_at_path(&self.0, path, NcMetadataMode::Lossy, false).map_err(damaged)?;
         let (subgroups, datasets) = self.0.group(path).and_then(|group| group.members()).map_err(damaged)?;
@@ -69,10 +85,11 @@ impl Hdf5 {
                 variable.attributes.push(NcAttribute { name: units.name, value });
             }
         }
-        Ok((group, subgroups.iter().map(|subgroup| subgroup.name().into()).collect()))
+        let subgroups = subgroups.iter().map(|subgroup| subgroup.name().into()).collect();
+        Ok(Scope { path: path.into(), variables: group.variables, attributes: group.attributes, subgroups })
     }
 
-    pub fn source(&self, file: &DataFile, path: &str, variable: &NcVariable) -> Result<Source> {
+    fn source(&self, file: &DataFile, path: &str, variable: &NcVariable) -> Result<Source> {
         let dataset = self.0.dataset(path).map_err(damaged)?;
         self.check_understood(&dataset, variable)?;
         let shape = stored_shape(variable);
@@ -84,15 +101,17 @@ impl Hdf5 {
             let missing = text_attribute(&variable.attributes, "_FillValue");
             return Ok(Source::Strings { dataset: path.into(), shape, missing });
         }
-        let encoding = packing::encoding(variable, is_big_endian(dataset.dtype()))?;
+        let encoding = super::encoding(variable, is_big_endian(dataset.dtype()))?;
         let layout = self.layout(file, &dataset, &shape, &encoding)?;
-        Ok(packing::source(variable, Stored::new(shape, encoding, layout)?))
+        Ok(super::source(variable, Stored::new(shape, encoding, layout)?))
     }
+}
 
+impl Hdf5 {
     /// Fails where the library guessed a dimension, or dropped an attribute that bears on values.
     fn check_understood(&self, dataset: &Dataset, variable: &NcVariable) -> Result<()> {
         let name = &variable.name;
-        for key in packing::ATTRIBUTES.into_iter().chain(["units", "calendar", "coordinates"]) {
+        for key in packing::ATTRIBUTES.into_iter().chain(["units", "calendar", "coordinates", "bounds"]) {
             let has_content = dataset.attribute(key).is_ok_and(|attribute| !attribute.raw_data.is_empty());
             if has_content && variable.attribute(key).is_none() {
                 return Err(Error::invalid(format!("the attribute `{key}` of `{name}` cannot be decoded"))
@@ -148,8 +167,9 @@ impl Hdf5 {
             DataLayout::Compact { data } if Some(data.len() as u64) == bytes => Ok(Layout::Inline(data.clone())),
             DataLayout::Contiguous { address, .. } if self.is_unwritten(*address) => Ok(Layout::Constant(absent)),
             DataLayout::Contiguous { address, size } if Some(*size) == bytes => {
-                file.require_bytes(address.checked_add(*size))?;
-                Ok(Layout::RowMajor { offset: *address })
+                let offset = self.in_file(*address);
+                file.require_bytes(offset.checked_add(*size))?;
+                Ok(Layout::RowMajor { offset })
             }
             // The element's size may follow the chunk's dimensions.
             DataLayout::Chunked { address, dims, chunk_indexing, .. } if dims.len() >= shape.len() => {
@@ -162,13 +182,20 @@ impl Hdf5 {
                     bytes_of(&chunk, width).filter(|&bytes| bytes <= CHUNK_BYTES_MAX).ok_or_else(|| {
                         unsupported(name, &format!("has chunks over the limit of {CHUNK_BYTES_MAX} bytes"))
                     })?;
-                let entries = self.entries(dataset, *address, dims, chunk_indexing.as_ref(), width).map_err(damaged)?;
+                let mut entries =
+                    self.entries(dataset, *address, dims, chunk_indexing.as_ref(), width).map_err(damaged)?;
+                entries.iter_mut().for_each(|entry| entry.address = self.in_file(entry.address));
                 let mut chunked = Chunked { chunk, extent, filters, table: Vec::new(), absent };
                 chunked.table = table(file, &chunked, chunk_bytes, &entries)?;
                 Ok(Layout::Chunked(Box::new(chunked)))
             }
             _ => Err(inconsistent()),
         }
+    }
+
+    /// Addresses count from the end of the user block.
+    fn in_file(&self, address: u64) -> u64 {
+        address.saturating_add(self.0.superblock().base_address)
     }
 
     fn is_unwritten(&self, address: u64) -> bool {

@@ -1,16 +1,15 @@
 //! A result as a NetCDF-4 file that follows the CF conventions.
 
-use dunlin_common::calendar::Calendar;
 use dunlin_common::{Coord, Error, Labels, Result};
 use netcdf_writer::{DimensionId, NcAttrValue, NcFileBuilder, NcWriteFormat, NcWriteOptions, VariableId};
 
 use super::Cells;
-use crate::netcdf::time::Clock;
+use crate::cf::time;
 
 type Written<T> = std::result::Result<T, netcdf_writer::Error>;
 
-/// What times are in memory, so it loses nothing.
-const DEFAULT_TIME_UNITS: &str = "seconds since 1970-01-01 00:00:00";
+/// The dimension along which a cell's start and end lie.
+const ENDS: &str = "bnds";
 
 pub fn write(name: &str, cells: &Cells, history: &str) -> Result<Vec<u8>> {
     build(name, cells, history).map_err(|error| {
@@ -28,9 +27,11 @@ fn build(name: &str, cells: &Cells, history: &str) -> Written<Vec<u8>> {
         // Only an unlimited dimension can be empty.
         dims.push(if len == 0 { file.add_unlimited_dimension(dim)? } else { file.add_dimension(dim, len as u64)? });
     }
+    let has_bounds = grid.coords.iter().any(|coord| !coord.bounds.is_empty());
+    let ends = has_bounds.then(|| file.add_dimension(ENDS, 2)).transpose()?;
     for coord in &grid.coords {
         let along: Vec<DimensionId> = coord.dims.iter().filter_map(|dim| Some(dims[grid.axis(dim)?])).collect();
-        add_coord(&mut file, coord, &along)?;
+        add_coord(&mut file, coord, &along, ends)?;
     }
     let variable = match cells {
         Cells::Texts(_, texts) => add_texts(&mut file, name, &dims, texts)?,
@@ -51,36 +52,36 @@ fn build(name: &str, cells: &Cells, history: &str) -> Written<Vec<u8>> {
     Ok(file.to_vec(NcWriteOptions { format: NcWriteFormat::Nc4 })?.1)
 }
 
-fn add_coord(file: &mut NcFileBuilder, coord: &Coord, dims: &[DimensionId]) -> Written<()> {
-    let mut attrs: Vec<(&str, &str)> = coord.attrs.iter().map(|(key, text)| (&**key, &**text)).collect();
-    let variable = match &coord.labels {
-        Labels::Texts(texts) => add_texts(file, &coord.name, dims, texts)?,
-        Labels::Positions(range) => {
+fn add_coord(file: &mut NcFileBuilder, coord: &Coord, dims: &[DimensionId], ends: Option<DimensionId>) -> Written<()> {
+    let mut attrs = coord.attrs.clone();
+    let variable = match (&coord.labels, coord.calendar) {
+        (Labels::Texts(texts), _) => add_texts(file, &coord.name, dims, texts)?,
+        (Labels::Positions(range), _) => {
             let variable = file.add_variable::<i64>(&coord.name, dims)?;
             file.write_variable(variable, &range.clone().map(|position| position as i64).collect::<Vec<_>>())?;
             variable
         }
-        Labels::Numbers(numbers) => {
-            let variable = file.add_variable::<f64>(&coord.name, dims)?;
-            let counted = coord.calendar.and_then(|calendar| count_in(coord.attr("units")?, calendar, numbers));
-            file.write_variable(variable, counted.as_ref().map_or(numbers, |(_, counts)| counts))?;
-            if let Some(calendar) = coord.calendar {
-                attrs.retain(|(key, _)| !["units", "calendar"].contains(key));
-                attrs.push(("units", counted.map_or(DEFAULT_TIME_UNITS, |(units, _)| units)));
-                attrs.push(("calendar", calendar.name()));
+        (Labels::Numbers(numbers), None) => add_numbers(file, &coord.name, dims, numbers)?,
+        (Labels::Numbers(times), Some(calendar)) => {
+            let (units, counts) = time::counted(coord.attr("units"), calendar, &[&times[..], &coord.bounds].concat());
+            let (labels, bounds) = counts.split_at(times.len());
+            attrs.retain(|(key, _)| !["units", "calendar"].contains(&&**key));
+            attrs.extend([("units".into(), units), ("calendar".into(), calendar.name().into())]);
+            if let Some(ends) = ends.filter(|_| !bounds.is_empty()) {
+                let name = format!("{}_{ENDS}", coord.name);
+                add_numbers(file, &name, &[dims, &[ends]].concat(), bounds)?;
+                attrs.push(("bounds".into(), name));
             }
-            variable
+            add_numbers(file, &coord.name, dims, labels)?
         }
     };
-    attrs
-        .into_iter()
-        .try_for_each(|(key, text)| file.add_variable_attribute(variable, key, NcAttrValue::Chars(text.into())))
+    attrs.into_iter().try_for_each(|(key, text)| file.add_variable_attribute(variable, key, NcAttrValue::Chars(text)))
 }
 
-/// Times in `units`, if those can hold every one of them exactly.
-fn count_in<'a>(units: &'a str, calendar: Calendar, times: &[f64]) -> Option<(&'a str, Vec<f64>)> {
-    let clock = Clock::parse(units, Some(calendar.name())).ok()??;
-    Some((units, times.iter().map(|&seconds| clock.number(seconds)).collect::<Option<_>>()?))
+fn add_numbers(file: &mut NcFileBuilder, name: &str, dims: &[DimensionId], numbers: &[f64]) -> Written<VariableId> {
+    let variable = file.add_variable::<f64>(name, dims)?;
+    file.write_variable(variable, numbers)?;
+    Ok(variable)
 }
 
 fn add_texts(file: &mut NcFileBuilder, name: &str, dims: &[DimensionId], texts: &[String]) -> Written<VariableId> {

@@ -79,6 +79,7 @@ fn sample(first_day: f64) -> Array {
     let coords = [
         Coord {
             calendar: Some(Calendar::Days360),
+            bounds: [-0.5, 0.5, 0.5, 2.0].map(|day| (first_day + day) * 86_400.0).into(),
             attrs: units("days since 1850-01-01"),
             ..Coord::along("time", days)
         },

@@ -25,7 +25,8 @@ def written(cases):
     for engine in ("netcdf4", "h5netcdf"):
         with xr.open_dataset(folder / "full.nc", engine=engine) as ds:
             np.testing.assert_array_equal(ds.tas, expected)
-            assert list(ds.data_vars) == ["tas"] and ds.tas.units == "K"
+            assert set(ds.data_vars) == {"tas", "time_bnds"} and ds.tas.units == "K"
+            assert str(ds.time_bnds.values[1, 1]) == "1970-01-03 00:00:00"
             assert set(ds.tas.coords) == {"time", "station", "lat", "height"}
             assert ds.station.values.tolist() == ["Montréal", "=1+1", "a,b"]
             assert str(ds.time.values[1]) == "1970-01-02 12:00:00"

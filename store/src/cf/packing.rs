@@ -1,37 +1,25 @@
 //! The attributes that say what stored numbers mean: sign, missing values, valid range and packing.
 
 use dunlin_common::{Error, Result};
-use netcdf_reader::{NcAttrValue, NcType, NcVariable};
-use netcdf_writer::{
-    NC_FILL_DOUBLE, NC_FILL_INT, NC_FILL_INT64, NC_FILL_SHORT, NC_FILL_UINT, NC_FILL_UINT64, NC_FILL_USHORT,
-};
+use netcdf_reader::{NcAttrValue, NcVariable};
 
 use super::{name_of, text_attribute};
 use crate::decode::{Encoding, Number, Scalar};
-use crate::source::Source;
-use crate::stored::Stored;
 
 pub const ATTRIBUTES: [&str; 8] =
     ["_Unsigned", "_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "scale_factor", "add_offset"];
 
+const RANGE: &str = "valid_range`, `valid_min` or `valid_max";
+
 /// Each mark after the second costs another pass over the values.
 const MARKS_MAX: usize = 256;
 
-pub fn source(variable: &NcVariable, stored: Stored) -> Source {
-    if variable.dtype == NcType::Char { Source::Characters(stored) } else { Source::Numbers(stored) }
-}
-
-pub fn encoding(variable: &NcVariable, big_endian: bool) -> Result<Encoding> {
-    let (declared, default_fill) = declared(&variable.dtype).ok_or_else(|| {
-        Error::invalid(format!("`{}` has a compound, opaque or ragged type, which is not supported", name_of(variable)))
-            .remedy("choose a variable of plain numbers")
-    })?;
-    if variable.dtype == NcType::Char {
-        return Ok(Encoding::plain(declared, big_endian));
-    }
-    let signed = text_attribute(&variable.attributes, "_Unsigned").map(|text| !text.eq_ignore_ascii_case("true"));
-    let scalar = declared.limits().and(signed).and_then(|signed| Scalar::integer(declared.bytes(), signed));
-    let reading = Reading { variable, declared, scalar: scalar.unwrap_or(declared) };
+/// Adds what a variable's attributes say to its `plain` type. `default_fill` is what its format
+/// puts in cells that were never written.
+pub fn encoding(variable: &NcVariable, plain: &Encoding, default_fill: Option<Number>) -> Result<Encoding> {
+    let &Encoding { scalar: declared, big_endian, .. } = plain;
+    let mut reading = Reading { variable, declared, scalar: declared };
+    reading.scalar = reading.with_sign()?;
 
     let packing = match (reading.single("scale_factor")?, reading.single("add_offset")?) {
         (None, None) => None,
@@ -44,26 +32,8 @@ pub fn encoding(variable: &NcVariable, big_endian: bool) -> Result<Encoding> {
     // With the other sign, the default fill would be an ordinary value in the middle of the range.
     let default_fill =
         default_fill.filter(|_| variable.attribute("_FillValue").is_none() && reading.scalar == declared);
-    Ok(Encoding { scalar: reading.scalar, big_endian, missing: reading.marks(default_fill)?, low, high, packing })
-}
-
-/// A type, and what NetCDF puts in cells that were never written. Bytes have no value to spare for that.
-fn declared(dtype: &NcType) -> Option<(Scalar, Option<Number>)> {
-    let int = |fill: i128| Some(Number::Int(fill));
-    Some(match dtype {
-        NcType::Byte => (Scalar::I8, None),
-        NcType::UByte | NcType::Char => (Scalar::U8, None),
-        NcType::Short => (Scalar::I16, int(NC_FILL_SHORT.into())),
-        NcType::UShort => (Scalar::U16, int(NC_FILL_USHORT.into())),
-        NcType::Int => (Scalar::I32, int(NC_FILL_INT.into())),
-        NcType::UInt => (Scalar::U32, int(NC_FILL_UINT.into())),
-        NcType::Int64 => (Scalar::I64, int(NC_FILL_INT64.into())),
-        NcType::UInt64 => (Scalar::U64, int(NC_FILL_UINT64.into())),
-        NcType::Float => (Scalar::F32, Some(Number::Float(NC_FILL_DOUBLE))),
-        NcType::Double => (Scalar::F64, Some(Number::Float(NC_FILL_DOUBLE))),
-        NcType::Enum { base, .. } => return declared(base),
-        _ => return None,
-    })
+    let missing = reading.marks(default_fill, packing)?;
+    Ok(Encoding { scalar: reading.scalar, big_endian, missing, low, high, packing })
 }
 
 /// A variable whose `declared` type is read as `scalar`, which `_Unsigned` may have given another sign.
@@ -74,7 +44,22 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    fn marks(&self, default_fill: Option<Number>) -> Result<Vec<Number>> {
+    /// The type with the sign that `_Unsigned` gives it, or else a valid range that only fits without one.
+    fn with_sign(&self) -> Result<Scalar> {
+        let Some((least, greatest)) = self.declared.limits() else { return Ok(self.declared) };
+        let signed = match text_attribute(&self.variable.attributes, "_Unsigned") {
+            Some(text) => !text.eq_ignore_ascii_case("true"),
+            None => match self.bounds()? {
+                [None | Some(Number::Int(0..)), Some(Number::Int(high))] if least < 0 && self.declared.bytes() <= 2 => {
+                    !(greatest + 1..=greatest - least).contains(&high)
+                }
+                _ => least < 0,
+            },
+        };
+        Ok(Scalar::integer(self.declared.bytes(), signed).unwrap_or(self.declared))
+    }
+
+    fn marks(&self, default_fill: Option<Number>, packing: Option<(f64, f64)>) -> Result<Vec<Number>> {
         let mut given = Vec::from_iter(default_fill);
         for key in ["_FillValue", "missing_value"] {
             // A mark such as "N/A" cannot equal any number.
@@ -85,7 +70,7 @@ impl Reading<'_> {
             }
         }
         let mut marks = Vec::new();
-        for mark in given.into_iter().filter_map(|mark| self.storable(mark)) {
+        for mark in given.into_iter().filter_map(|mark| self.storable(mark).or_else(|| self.packed(mark, packing?))) {
             if !marks.contains(&mark) {
                 marks.push(mark);
             }
@@ -112,6 +97,14 @@ impl Reading<'_> {
         (least..=greatest).contains(&whole).then_some(Number::Int(whole))
     }
 
+    /// The integer that unpacks to a mark which no stored value can equal, and which was therefore meant unpacked.
+    fn packed(&self, mark: Number, (scale, offset): (f64, f64)) -> Option<Number> {
+        let (Number::Float(mark), Some((least, greatest))) = (mark, self.scalar.limits()) else { return None };
+        let stored = ((mark - offset) / scale).round();
+        let is_same = (stored * scale + offset - mark).abs() <= 2.0 * f64::from(f32::EPSILON) * mark.abs();
+        (is_same && (least..=greatest).contains(&(stored as i128))).then_some(Number::Int(stored as i128))
+    }
+
     /// Rounds a number, and gives it the sign that `_Unsigned` gives to stored values.
     fn whole(&self, number: Number, round: fn(f64) -> f64) -> i128 {
         let whole = match number {
@@ -126,14 +119,22 @@ impl Reading<'_> {
         }
     }
 
-    fn valid_range(&self, packing: Option<(f64, f64)>) -> Result<(Option<Number>, Option<Number>)> {
+    fn bounds(&self) -> Result<[Option<Number>; 2]> {
         let bounds = match self.numbers("valid_range")?[..] {
             [] => [self.single("valid_min")?, self.single("valid_max")?],
             [low, high] => [Some(low), Some(high)],
             _ => return Err(self.malformed("valid_range", "is not two numbers")),
         };
-        let [low, high] = bounds.map(|bound| bound.filter(|bound| !bound.to_f64().is_nan()));
-        let Some((least, greatest)) = self.scalar.limits() else { return Ok((low, high)) };
+        Ok(bounds.map(|bound| bound.filter(|bound| !bound.to_f64().is_nan())))
+    }
+
+    fn valid_range(&self, packing: Option<(f64, f64)>) -> Result<(Option<Number>, Option<Number>)> {
+        let [low, high] = self.bounds()?;
+        let empty = || self.malformed(RANGE, "leaves no value valid");
+        let Some((least, greatest)) = self.scalar.limits() else {
+            let is_empty = low.zip(high).is_some_and(|(low, high)| low.to_f64() > high.to_f64());
+            return if is_empty { Err(empty()) } else { Ok((low, high)) };
+        };
 
         // CF wants a packed variable's bounds in its stored type. Floats are sometimes meant as
         // unpacked values instead, and the wrong guess would quietly mask good data.
@@ -145,13 +146,12 @@ impl Reading<'_> {
             };
             if given().all(could_be_unpacked) && given().any(|bound| as_stored(bound) != bound.to_f64()) {
                 let problem = "is in floats, so it could be meant for the packed integers or for the unpacked values";
-                return Err(self.malformed("valid_range`, `valid_min` or `valid_max", problem));
+                return Err(self.malformed(RANGE, problem));
             }
         }
         let low = low.map_or(least, |low| self.whole(low, f64::ceil).max(least));
         let high = high.map_or(greatest, |high| self.whole(high, f64::floor).min(greatest));
-        let (low, high) = if low > high { (greatest, least) } else { (low, high) };
-        Ok((Some(Number::Int(low)), Some(Number::Int(high))))
+        if low > high { Err(empty()) } else { Ok((Some(Number::Int(low)), Some(Number::Int(high)))) }
     }
 
     fn single(&self, key: &str) -> Result<Option<Number>> {

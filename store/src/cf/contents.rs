@@ -1,4 +1,4 @@
-//! Lists the variables of a NetCDF file, in all its groups.
+//! Lists the variables of a NetCDF file or Zarr store, in all its groups.
 
 use dunlin_common::{Error, Result};
 
@@ -7,17 +7,8 @@ use super::{Container, name_of};
 /// Links can make a file's groups endless.
 const GROUPS_MAX: usize = 10_000;
 
-pub fn format_name(head: &[u8]) -> &'static str {
-    match head {
-        [b'C', b'D', b'F', 1, ..] => "NetCDF classic",
-        [b'C', b'D', b'F', 2, ..] => "NetCDF 64-bit offset",
-        [b'C', b'D', b'F', 5, ..] => "NetCDF CDF-5",
-        _ => "NetCDF-4",
-    }
-}
-
 /// Those that are data in their own right, as `#` names them.
-pub fn variables(container: &Container, as_set: bool) -> Result<Vec<String>> {
+pub fn variables(container: &dyn Container, as_set: bool) -> Result<Vec<String>> {
     let (mut groups, mut names, mut next) = (vec![String::new()], Vec::new(), 0);
     while let Some(path) = groups.get(next) {
         let scope = container.scope(path)?;
