@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from compare import Site, output_of, serve
@@ -21,6 +22,17 @@ class Figure:
     what: str
     value: float
     target: float
+
+
+def report(figures: Iterator[Figure]) -> None:
+    missed = []
+    print("| What | Measured | Limit |\n| --- | --- | --- |")
+    for figure in figures:
+        print(f"| {figure.what} | {figure.value:.2f} | {figure.target} |", flush=True)
+        if figure.value > figure.target:
+            missed.append(f"over the limit: {figure.what}")
+    if missed:
+        raise SystemExit("\n".join(missed))
 
 
 def seconds_until(holds: Callable[[], bool], began: float) -> float:
@@ -106,16 +118,8 @@ def main() -> None:
         os.execvp("unshare", ["unshare", "--net", sys.executable, "-B", *sys.argv, "--in-namespace"])
     output_of("ip", "link", "set", "lo", "up")
 
-    missed = []
-    print("| What | Measured | Limit |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
-        for figures in (merge(Path(scratch)), crowd(Path(scratch), args.servers, args.idle_seconds)):
-            for figure in figures:
-                print(f"| {figure.what} | {figure.value:.2f} | {figure.target} |", flush=True)
-                if figure.value > figure.target:
-                    missed.append(f"over the limit: {figure.what}")
-    if missed:
-        raise SystemExit("\n".join(missed))
+        report(chain(merge(Path(scratch)), crowd(Path(scratch), args.servers, args.idle_seconds)))
 
 
 if __name__ == "__main__":

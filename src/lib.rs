@@ -7,6 +7,7 @@ mod door;
 mod home;
 mod local;
 mod login;
+mod progress;
 pub mod roles;
 mod server;
 mod show;

@@ -3,17 +3,19 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use dunlin_common::access::ADMIN;
-use dunlin_common::api::{FunctionEntry, Preview, Publication, Run, Submission};
+use dunlin_common::access::{ADMIN, Rule};
+use dunlin_common::api::{Description, FunctionEntry, Preview, Publication, Run, Submission};
 use dunlin_common::ids::DataUri;
 use dunlin_common::shelf::MemoryShelf;
 use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
-use dunlin_common::{Digest, Error, Result, RunId, ServerId, Value};
+use dunlin_common::{DatasetId, Digest, Error, Result, RunId, ServerId, Value};
 use dunlin_network::Identity;
 use dunlin_processor::Compute;
+use dunlin_store::Indexed;
 use futures::future::BoxFuture;
 use tokio::runtime::Runtime;
 
+use crate::progress;
 use crate::roles::{self, Roles, Setting};
 
 pub struct Local {
@@ -81,7 +83,18 @@ impl Local {
 
     /// Indexes files, and gives the name by which a run finds them.
     pub fn publish(&self, publication: Publication) -> Result<String> {
-        self.runtime.block_on(dunlin_web::publish(&self.roles, ADMIN, publication))
+        let (store, name) = (self.roles.store()?, publication.name.clone());
+        let publish = || self.runtime.block_on(dunlin_web::publish(&self.roles, ADMIN, publication));
+        progress::while_indexing(|| store.indexing(&name), publish)
+    }
+
+    /// The files as a data set, whether or not they fit together.
+    pub fn describe(&self, indexed: Indexed) -> Result<Description> {
+        let dataset = DatasetId { owner: self.roles.transport.me().id, name: "files".into() };
+        self.runtime.block_on(async {
+            self.roles.store()?.publish(ADMIN, dataset.clone(), indexed, Rule::default(), Rule::default()).await?;
+            Ok(self.roles.catalogue.describe(&dataset.name, ADMIN).await?.description)
+        })
     }
 
     pub fn plan(&self, submission: &Submission) -> Result<Preview> {

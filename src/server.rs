@@ -50,6 +50,7 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
             audit: audit.clone(),
             export_bytes_max: config.export_bytes_max,
         })?;
+        roles.store.iter().for_each(|store| store.watch());
         let users = Users::open(&roles, home.shelf("users")?)?;
         handler.0.push((Service::Users, users.clone()));
         let connections = network.serve(listener, Arc::new(handler))?;

@@ -27,6 +27,7 @@ pub mod select;
 pub mod services;
 pub mod set;
 pub mod shelf;
+pub mod standing;
 pub mod table;
 pub mod task;
 pub mod text;

@@ -25,10 +25,11 @@ pub enum StoreRequest {
     Contribute { user: String, name: String },
     /// Takes the sender off that list: `()`.
     Withdraw { user: String, name: String },
-    /// This server's part, unless it is still the `known` one: `Option<(Digest, Listing)>`.
+    /// This server's part, as it differs from the `known` version: `Standing`.
     /// The digest changes whenever any of the part's files was indexed differently.
     Listing { user: String, dataset: DatasetId, known: Option<Digest> },
-    /// Hashes of these pieces' files, to tell replicas from rivals: `Vec<Digest>`.
+    /// Hashes of these pieces' files, to tell replicas from rivals: `Vec<Option<Digest>>`.
+    /// There is none for a file that was lost before it was hashed.
     Hashes { user: String, dataset: DatasetId, digest: Digest, pieces: Vec<usize> },
     /// From a processor of the store's own site, which computes on its pieces for it.
     Read { grant: Box<Grant>, dataset: DatasetId, digest: Digest, wanted: Reading },

@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod inspect;
 pub mod membership;
 pub mod people;
 pub mod run;

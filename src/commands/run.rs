@@ -185,13 +185,8 @@ fn venue(home: &Home, submission: &mut Submission, reading: &Reading) -> Result<
             options.along.clear();
             options.holds = if param.kind == Type::Set { Holds::Set } else { Holds::Array };
         }
-        let publication = Publication {
-            name: format!("argument{index}"),
-            files: files.clone(),
-            options,
-            allow: Vec::new(),
-            contributors: Vec::new(),
-        };
+        let publication =
+            Publication { name: format!("argument{index}"), files: files.clone(), options, ..Publication::default() };
         published.arguments[&param.name] = local.publish(publication)?;
     }
     Ok(Venue::Local(local, published))

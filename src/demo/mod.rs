@@ -95,9 +95,9 @@ fn analyse(id: RunId, map: &mut Vec<f64>) -> Result<Run> {
         site.client.publish(&Publication {
             name: "oxford/tas".into(),
             files: format!("{}/tas_*.nc#tas", data(index).display()),
-            options: Default::default(),
             contributors: if index == 0 { everyone.clone() } else { Vec::new() },
             allow: everyone,
+            ..Publication::default()
         })?;
     }
 

@@ -68,7 +68,7 @@ impl Stamp {
         Self { bytes, modified, identity: Identity::Inode(metadata.ino(), metadata.ctime(), metadata.ctime_nsec()) }
     }
 
-    fn could_be(self, other: Self) -> bool {
+    pub fn could_be(self, other: Self) -> bool {
         (self.bytes, self.modified) == (other.bytes, other.modified)
     }
 }
@@ -174,15 +174,17 @@ pub fn unpanicking<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 
 pub fn damaged(cause: impl Display) -> Error {
     Error::invalid(format!("the file is damaged: {cause}"))
-        .remedy("fetch or write it again and publish again, or leave it out of the pattern")
+        .remedy("fetch or write it again, or leave it out of the pattern")
 }
 
 fn changed() -> Error {
-    Error::invalid("the file has changed since it was indexed").remedy("publish again once it is completely written")
+    Error::invalid("the file has changed since it was indexed")
+        .remedy("run again once it is completely written; `dunlin datasets NAME` says if a published file is held up")
 }
 
 fn vanished() -> Error {
-    Error::not_found("the file has vanished since it was indexed").remedy("put it back, or publish again without it")
+    Error::not_found("the file has vanished since it was indexed")
+        .remedy("put it back, or have its site withdraw it with `dunlin unpublish NAME --vanished`")
 }
 
 fn unreadable(error: io::Error) -> Error {

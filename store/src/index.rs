@@ -1,23 +1,24 @@
 //! Reads the headers of the files that a selection names, once, into a listing and the means to read them.
 
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use dunlin_common::api::{Check, Indexing};
 use dunlin_common::options::FileOptions;
 use dunlin_common::pieces::{Listing, Piece};
-use dunlin_common::{Coord, Digest, Error, Result, codec};
-use parking_lot::Mutex;
+use dunlin_common::standing::Revision;
+use dunlin_common::{Digest, Error, Result, codec, text};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::file::{DataFile, Stamp};
-use crate::formats::{Wanted, describe};
+use crate::entry::{Entry, Numbered, Pool};
+use crate::file::DataFile;
+use crate::formats::{Wanted, contents};
 use crate::pattern::Pattern;
-use crate::source::{Source, Variable};
-use crate::walk;
+use crate::walk::{self, Found};
+use crate::watch::Refused;
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -26,96 +27,206 @@ pub struct Selection {
     pub options: FileOptions,
 }
 
-/// Files whose headers have been read, ready to be published.
-#[derive(Clone, Serialize, Deserialize)]
+/// What all the versions of a part have in common: which files it takes, and how.
+#[derive(Serialize, Deserialize)]
+pub struct Origin {
+    pub pattern: Pattern,
+    pub options: FileOptions,
+    pub check: Option<Check>,
+    pub format: String,
+    #[serde(skip)]
+    pub pool: Pool,
+}
+
+impl Origin {
+    pub fn new(pattern: Pattern, options: FileOptions) -> Self {
+        Self { pattern, options, check: None, format: String::new(), pool: Pool::default() }
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.pattern.root.join(file)
+    }
+
+    fn wanted(&self) -> Wanted<'_> {
+        Wanted { variable: self.pattern.variable.as_deref(), options: &self.options }
+    }
+
+    pub fn read(&self, found: &Found) -> Result<Entry> {
+        Entry::read(&DataFile::open(&self.path(&found.file))?, found.clone(), self.wanted(), &self.pool)
+    }
+}
+
+/// How far the indexing of some files has got.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicUsize,
+    files: AtomicUsize,
+}
+
+impl Progress {
+    pub fn report(&self) -> Indexing {
+        Indexing { done: self.done.load(Relaxed), files: self.files.load(Relaxed) }
+    }
+
+    /// Does `work` on each in parallel. The error is that of the first to fail, in their order.
+    pub(crate) fn each<T: Send>(&self, found: &[Found], work: impl Fn(&Found) -> Result<T> + Sync) -> Result<Vec<T>> {
+        self.done.store(0, Relaxed);
+        self.files.store(found.len(), Relaxed);
+        let first_bad = AtomicUsize::new(usize::MAX);
+        let outcomes: Vec<Result<T>> = (found.par_iter().enumerate())
+            .filter(|(position, _)| *position < first_bad.load(Relaxed))
+            .map(|(position, found)| {
+                let outcome = work(found).map_err(|error| {
+                    first_bad.fetch_min(position, Relaxed);
+                    error.in_file(&found.file)
+                });
+                self.done.fetch_add(1, Relaxed);
+                outcome
+            })
+            .collect();
+        outcomes.into_iter().collect()
+    }
+}
+
+/// Files whose headers have been read: one version of a part.
 pub struct Indexed {
-    pub(crate) root: PathBuf,
-    variable: Option<String>,
-    options: FileOptions,
-    pub(crate) listing: Listing,
-    /// One for each piece.
-    pub(crate) files: Vec<(Stamp, Source)>,
+    pub(crate) origin: Arc<Origin>,
+    /// One for each piece, in natural order of name.
+    pub(crate) entries: Vec<Arc<Entry>>,
+    /// What the site's check turned away when the part was published.
+    pub(crate) refused: Vec<Refused>,
+    listing: OnceLock<Listing>,
 }
 
-impl Indexed {
-    pub fn listing(&self) -> &Listing {
-        &self.listing
-    }
-
-    /// Whether a file's header says all that the piece's did.
-    pub(crate) fn describes(&self, piece: usize, file: &DataFile) -> bool {
-        let (listing, listed) = (&self.listing, &self.listing.pieces[piece]);
-        let coords: Vec<&Arc<Coord>> = listed.coords.iter().map(|&number| &listing.coords[number]).collect();
-        // Compared as they are encoded, since NaN is not equal to itself.
-        let then = codec::encode(&(&listing.forms[listed.form], &listed.shape, coords, &self.files[piece].1));
-        describe(file, Wanted { variable: self.variable.as_deref(), options: &self.options })
-            .is_ok_and(|now| codec::encode(&(now.form, now.shape, now.coords, now.source)) == then)
-    }
-}
+/// By name, the files that are indexed anew, or are listed no more.
+pub type Changes = BTreeMap<String, Option<Arc<Entry>>>;
 
 /// Blocks while it reads the files, in parallel. The error is that of the first bad file by name.
 pub fn index(selection: &Selection) -> Result<Indexed> {
-    let pattern = Pattern::parse(&selection.pattern)?;
+    index_showing(selection, &Progress::default())
+}
+
+pub fn index_showing(selection: &Selection, progress: &Progress) -> Result<Indexed> {
+    let (pattern, found) = find(&selection.pattern)?;
+    index_found(Origin::new(pattern, selection.options.clone()), &found, progress)
+}
+
+pub fn index_found(origin: Origin, found: &[Found], progress: &Progress) -> Result<Indexed> {
+    let entries = progress.each(found, |found| origin.read(found).map(Arc::new))?;
+    Ok(Indexed::first(origin, entries))
+}
+
+/// At least one file.
+pub fn find(glob: &str) -> Result<(Pattern, Vec<Found>)> {
+    let pattern = Pattern::parse(glob)?;
     let found = walk::find(&pattern)?;
     if found.is_empty() {
-        return Err(Error::not_found(format!("no file matches `{}`", selection.pattern))
+        return Err(Error::not_found(format!("no file matches `{glob}`"))
             .remedy(format!("check the pattern against what is in {}", pattern.root.display())));
     }
+    Ok((pattern, found))
+}
 
-    let wanted = Wanted { variable: pattern.variable.as_deref(), options: &selection.options };
-    let shared = SharedCoords::default();
-    let first_bad = AtomicUsize::new(usize::MAX);
-    let described: Vec<Result<(Stamp, Variable)>> = (found.par_iter().enumerate())
-        .filter(|(position, _)| *position < first_bad.load(Relaxed))
-        .map(|(position, found)| {
-            let path = pattern.root.join(&found.file);
-            let (stamp, mut variable) =
-                DataFile::open(&path).and_then(|file| Ok((file.stamp, describe(&file, wanted)?))).map_err(|error| {
-                    first_bad.fetch_min(position, Relaxed);
-                    error.in_file(&found.file)
-                })?;
-            variable.coords.iter_mut().for_each(|coord| shared.share(coord));
-            Ok((stamp, variable))
-        })
-        .collect();
-
-    let mut listing = Listing {
-        along: selection.options.along.clone(),
-        label_dims: pattern.labels,
-        holds: selection.options.holds,
-        overlap: selection.options.overlap,
-        ..Listing::default()
-    };
-    let (mut form_numbers, mut coord_numbers) = (HashMap::new(), HashMap::new());
-    let mut files = Vec::with_capacity(found.len());
-    for (found, described) in found.into_iter().zip(described) {
-        let (stamp, Variable { form, shape, coords, source, warnings }) = described?;
-        listing.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", found.file)));
-        let number_coord = |coord| number(&mut coord_numbers, Arc::as_ptr(&coord), &mut listing.coords, coord);
-        let coords = coords.into_iter().map(number_coord).collect();
-        let form = number(&mut form_numbers, form.clone(), &mut listing.forms, form);
-        let walk::Found { file, labels, .. } = found;
-        listing.pieces.push(Piece { file, file_bytes: stamp.bytes, form, shape, coords, labels });
-        files.push((stamp, source));
+impl Indexed {
+    pub(crate) fn new(origin: Arc<Origin>, entries: Vec<Arc<Entry>>) -> Self {
+        Self { origin, entries, refused: Vec::new(), listing: OnceLock::new() }
     }
-    Ok(Indexed { root: pattern.root, variable: pattern.variable, options: selection.options.clone(), listing, files })
-}
 
-/// The position of `item` in `items`, which gain it if its key is new.
-fn number<K: Hash + Eq, T>(numbers: &mut HashMap<K, usize>, key: K, items: &mut Vec<T>, item: T) -> usize {
-    *numbers.entry(key).or_insert_with(|| {
-        items.push(item);
-        items.len() - 1
-    })
-}
+    pub(crate) fn first(origin: Origin, entries: Vec<Arc<Entry>>) -> Self {
+        let contents = entries.first().and_then(|entry| contents(&origin.path(entry.name()), &origin.options).ok());
+        let format = contents.map(|contents| contents.format).unwrap_or_default();
+        Self::new(Arc::new(Origin { format, ..origin }), entries)
+    }
 
-/// One copy of each distinct coordinate, so that memory does not grow by a grid for every file.
-#[derive(Default)]
-struct SharedCoords(Mutex<HashMap<Digest, Arc<Coord>>>);
+    pub fn listing(&self) -> &Listing {
+        self.listing.get_or_init(|| self.list())
+    }
 
-impl SharedCoords {
-    fn share(&self, coord: &mut Arc<Coord>) {
-        let digest = Digest::of(&codec::encode(coord));
-        *coord = self.0.lock().entry(digest).or_insert_with(|| coord.clone()).clone();
+    pub fn list(&self) -> Listing {
+        self.list_only(self.entries.iter())
+    }
+
+    fn list_only<'a>(&self, entries: impl Iterator<Item = &'a Arc<Entry>>) -> Listing {
+        let (mut forms, mut coords) = (Numbered::default(), Numbered::default());
+        let decode = |coord: &[u8]| codec::decode(coord).expect("it was encoded here, and its record has a hash");
+        let piece = |entry: &'a Arc<Entry>| Piece {
+            file: entry.name().into(),
+            file_bytes: entry.stamp.bytes,
+            form: forms.number(&entry.header.form, || entry.header.form.clone()),
+            shape: entry.header.shape.clone(),
+            coords: entry.coords.iter().map(|coord| coords.number(coord.as_ptr(), || decode(coord))).collect(),
+            labels: entry.found.labels.clone(),
+        };
+        let (pieces, options) = (entries.map(piece).collect(), &self.origin.options);
+        Listing {
+            along: options.along.clone(),
+            label_dims: self.origin.pattern.labels.clone(),
+            holds: options.holds,
+            overlap: options.overlap,
+            forms: forms.items,
+            coords: coords.items,
+            pieces,
+            warnings: self.warnings(),
+        }
+    }
+
+    /// Each once, with the files that it is about.
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Numbered::default();
+        for entry in &self.entries {
+            for warning in &entry.header.warnings {
+                let number = warnings.number(warning, || (warning, Vec::new()));
+                warnings.items[number].1.push(entry.name());
+            }
+        }
+        warnings.items.iter().map(|(warning, files)| format!("{}: {warning}", text::list(files))).collect()
+    }
+
+    /// This version, for one who knows an earlier one, or none.
+    pub(crate) fn revision(&self, digest: Digest, known: Option<&Self>) -> Revision {
+        let mut old = known.iter().flat_map(|known| &known.entries).enumerate().peekable();
+        let (mut fresh, mut kept) = (Vec::new(), Vec::<(usize, std::ops::Range<usize>)>::new());
+        for entry in &self.entries {
+            let is_same = |(_, old): &(usize, &Arc<Entry>)| Arc::ptr_eq(old, entry);
+            let is_gone = |old: &_| !is_same(old) && text::natural_order(old.1.name(), entry.name()).is_le();
+            while old.next_if(is_gone).is_some() {}
+            match (old.next_if(is_same), kept.last_mut()) {
+                (None, _) => fresh.push(entry),
+                (Some((at, _)), Some((after, stretch))) if (*after, stretch.end) == (fresh.len(), at) => {
+                    stretch.end += 1
+                }
+                (Some((at, _)), _) => kept.push((fresh.len(), at..at + 1)),
+            }
+        }
+        let arrived = fresh.iter().map(|entry| entry.arrived).collect();
+        Revision { digest, fresh: self.list_only(fresh.into_iter()), arrived, kept }
+    }
+
+    pub(crate) fn changed(&self, changes: &Changes) -> Self {
+        let mut changes: Vec<_> = changes.iter().collect();
+        changes.sort_by(|a, b| text::natural_order(a.0, b.0));
+        let (mut entries, mut next) = (Vec::with_capacity(self.entries.len() + changes.len()), 0);
+        for (name, entry) in changes {
+            let (end, after) = self.position(name).map_or_else(|at| (at, at), |at| (at, at + 1));
+            entries.extend(self.entries[next..end].iter().chain(entry).cloned());
+            next = after;
+        }
+        entries.extend_from_slice(&self.entries[next..]);
+        Self::new(self.origin.clone(), entries)
+    }
+
+    pub(crate) fn entry(&self, piece: usize) -> Result<&Arc<Entry>> {
+        self.entries.get(piece).ok_or_else(|| Error::invalid(format!("there is no piece {piece}")))
+    }
+
+    /// A file's piece, or where that would be.
+    pub(crate) fn position(&self, name: &str) -> Result<usize, usize> {
+        self.entries.binary_search_by(|entry| text::natural_order(entry.name(), name))
+    }
+
+    /// Whether a file's header says all that the entry's did.
+    pub(crate) fn describes(&self, entry: &Entry, file: &DataFile) -> bool {
+        Entry::read(file, entry.found.clone(), self.origin.wanted(), &self.origin.pool)
+            .is_ok_and(|now| Arc::ptr_eq(&now.header, &entry.header) && now.coords == entry.coords)
     }
 }

@@ -6,10 +6,12 @@
 mod cf;
 mod chunks;
 mod decode;
+mod entry;
 mod file;
 mod folder;
 mod formats;
 mod index;
+mod inspect;
 mod netcdf;
 mod npy;
 mod part;
@@ -18,12 +20,13 @@ mod source;
 mod store;
 mod stored;
 mod walk;
+mod watch;
 mod write;
 mod zarr;
 
 pub use folder::Folder;
-pub use formats::{Choice, Contents, contents};
-pub use index::{Indexed, Selection, index};
+pub use index::{Indexed, Progress, Selection, index};
+pub use inspect::{Subject, Survey, survey};
 pub use pattern::{absolute, names_files};
 pub use store::Store;
 pub use write::{Format, write};

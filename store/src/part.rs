@@ -14,11 +14,9 @@ use crate::source::{Blocks, Source};
 
 impl Indexed {
     fn with_file<'a, T>(&'a self, piece: usize, then: impl FnOnce(DataFile, &'a Source) -> Result<T>) -> Result<T> {
-        let (stamp, source) =
-            self.files.get(piece).ok_or_else(|| Error::invalid(format!("there is no piece {piece}")))?;
-        let name = self.file(piece);
-        let file = DataFile::reopen(&self.root.join(name), *stamp, |file| self.describes(piece, file));
-        file.and_then(|file| then(file, source)).map_err(|error| error.in_file(name))
+        let entry = self.entry(piece)?;
+        let file = DataFile::reopen(&self.origin.path(entry.name()), entry.stamp, |file| self.describes(entry, file));
+        file.and_then(|file| then(file, &entry.header.source)).map_err(|error| error.in_file(entry.name()))
     }
 
     pub(crate) fn hash(&self, piece: usize) -> Result<Digest> {
@@ -28,11 +26,11 @@ impl Indexed {
 
 impl Part for Indexed {
     fn pieces(&self) -> usize {
-        self.files.len()
+        self.entries.len()
     }
 
     fn file(&self, piece: usize) -> &str {
-        &self.listing.pieces[piece].file
+        self.entries[piece].name()
     }
 
     fn open(&self, piece: usize, columns: &[String]) -> Result<Box<dyn PieceReader + '_>> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use dunlin_common::{Error, Result};
 use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
 
 const SPECIAL: [char; 5] = ['*', '?', '[', '{', '#'];
 
@@ -52,6 +53,7 @@ fn split(pattern: &str) -> (&str, Option<&str>) {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Pattern {
     /// The last fixed folder.
     pub root: PathBuf,
@@ -61,6 +63,7 @@ pub struct Pattern {
     pub variable: Option<String>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Component {
     Name(String),
     Wild(Wildcard),
@@ -68,8 +71,10 @@ pub enum Component {
     Folders,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Wildcard(Vec<Token>);
 
+#[derive(Clone, Serialize, Deserialize)]
 enum Token {
     Literal(char),
     Regex(String),

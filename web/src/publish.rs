@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dunlin_common::access::Rule;
-use dunlin_common::api::{AccessChange, Publication, Shared, Unpublication};
+use dunlin_common::api::{AccessChange, Publication, Shared};
 use dunlin_common::ids::{self, DataId, DataUri};
 use dunlin_common::task::blocking;
 use dunlin_common::transport::Role;
@@ -16,7 +16,7 @@ use crate::Roles;
 /// The store indexes the files, the coordinator's rules check that they could fit together, and
 /// only then does anything change. Returns the data set's URI.
 pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Result<String> {
-    let Publication { name, files, options, allow, contributors } = publication;
+    let Publication { name, files, options, allow, contributors, check } = publication;
     let store = roles.store()?;
     let (me, members) = (roles.transport.me(), roles.transport.members());
     let (allow, contributors) = (Rule::parse(&allow, &members)?, Rule::parse(&contributors, &members)?);
@@ -39,14 +39,14 @@ pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Res
         if dim.trim().is_empty() { Err(Error::invalid("`--along` needs a dimension's name")) } else { Ok(()) }
     })?;
 
-    let (server, site) = (me.id, me.site_name.clone());
+    let (server, site, indexer) = (me.id, me.site_name.clone(), store.clone());
     let indexed = blocking(move || {
-        let indexed = dunlin_store::index(&Selection { pattern: files, options })?;
+        let indexed = indexer.index(&name, &Selection { pattern: files, options }, check)?;
         dunlin_coordinator::check_part(Part {
             server,
             site,
             digest: Digest::of(&[]),
-            listing: Arc::new(indexed.listing().clone()),
+            listing: Arc::new(indexed.list()),
         })?;
         Ok(indexed)
     });
@@ -57,7 +57,7 @@ pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Res
 }
 
 impl Roles {
-    fn store(&self) -> Result<&Arc<Store>> {
+    pub fn store(&self) -> Result<&Arc<Store>> {
         self.store.as_ref().ok_or_else(|| self.lacks(Role::Store))
     }
 
@@ -103,8 +103,12 @@ impl Roles {
         Ok(self.own_part(&shared.name)?.1)
     }
 
-    pub async fn unpublish(&self, user: &str, Unpublication { name, part }: Unpublication) -> Result<()> {
-        let ((dataset, shared), store) = (self.own_part(&name)?, self.store()?);
+    pub async fn withdraw_lost(&self, name: &str) -> Result<Vec<String>> {
+        self.store()?.withdraw_lost(&self.own_part(name)?.0).await
+    }
+
+    pub async fn unpublish(&self, user: &str, name: &str, part: Option<String>) -> Result<()> {
+        let ((dataset, shared), store) = (self.own_part(name)?, self.store()?);
         let Some(part) = part else { return store.unpublish(user, &dataset).await };
         // A server that has left or is blocked has no name here any more, only its key.
         let (members, contributors) = (self.transport.members(), store.contributors(&dataset));

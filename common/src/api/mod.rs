@@ -1,11 +1,13 @@
 //! The JSON objects of the HTTP API, which `--json` prints as they are.
 
+mod description;
 mod membership;
 mod people;
 mod sharing;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::description::*;
 pub use self::membership::*;
 pub use self::people::*;
 pub use self::sharing::*;

@@ -16,7 +16,7 @@ pub struct Dataset {
     pub problem: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Publication {
     /// `NAME`, or `SITE/NAME` to add to another site's data set.
@@ -29,6 +29,26 @@ pub struct Publication {
     pub allow: Vec<String>,
     #[serde(default)]
     pub contributors: Vec<String>,
+    #[serde(default)]
+    pub check: Option<Check>,
+}
+
+/// A program that must pass each file before it joins.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    /// The program and its first arguments. The file's path is the last.
+    pub command: Vec<String>,
+    /// Where it runs.
+    pub folder: String,
+    pub seconds_max: u64,
+}
+
+/// How far the reading of some files' headers has got. While they are being looked for, both are 0.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Indexing {
+    pub done: usize,
+    pub files: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,6 +93,9 @@ pub struct Unpublication {
     /// Another server, whose part the owner strikes off. Otherwise this server's own part goes.
     #[serde(default)]
     pub part: Option<String>,
+    /// Withdraws only the files that have vanished or become unreadable.
+    #[serde(default)]
+    pub vanished: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

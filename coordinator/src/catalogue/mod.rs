@@ -1,5 +1,7 @@
 //! What the federation has: data sets, functions and outputs, learnt by asking those who own them.
 
+mod assembly;
+mod describe;
 mod functions;
 
 use std::collections::BTreeMap;
@@ -9,14 +11,14 @@ use std::time::Duration;
 use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::message::{Owned, ProcessorRequest, StoreRequest};
 use dunlin_common::packed::Packed;
-use dunlin_common::pieces::Listing;
 use dunlin_common::services::Services;
 use dunlin_common::transport::{Member, Role, Transport};
-use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, Value, api, naming, text};
-use futures::future::{join_all, try_join_all};
+use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, Value, naming, text};
+use futures::future::join_all;
 use parking_lot::Mutex;
 
-use crate::fit::{self, Fitted, Part, PieceId};
+use self::assembly::{Assembly, Known};
+use crate::fit::Fitted;
 
 /// How long a question that is put to every member waits for one that is frozen.
 const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
@@ -28,14 +30,12 @@ pub struct Catalogue {
     pub(crate) transport: Arc<dyn Transport>,
     /// What each owner last told each user.
     owned: Mutex<BTreeMap<(ServerId, String), Vec<Owned>>>,
-    listings: Mutex<BTreeMap<(DatasetId, ServerId), Part>>,
-    fitted: Mutex<BTreeMap<DatasetId, Fitting>>,
+    listings: Mutex<BTreeMap<(DatasetId, ServerId), Known>>,
+    /// Each data set as it was last fitted.
+    assemblies: Mutex<BTreeMap<DatasetId, Arc<Assembly>>>,
     /// Each processor's latest description, with the digest of its text.
     services: Mutex<BTreeMap<ServerId, (Digest, Arc<Services>)>>,
 }
-
-/// A data set as it was last fitted, with the parts that it had then.
-type Fitting = (Vec<(ServerId, Digest)>, Arc<Fitted>);
 
 struct Found {
     owner: Member,
@@ -62,7 +62,7 @@ impl Catalogue {
             transport,
             owned: Mutex::default(),
             listings: Mutex::default(),
-            fitted: Mutex::default(),
+            assemblies: Mutex::default(),
             services: Mutex::default(),
         })
     }
@@ -209,105 +209,10 @@ impl Catalogue {
     /// Every piece of a data set, fitted together, or the reason why there can be no such answer.
     pub(crate) async fn resolve(&self, name: &str, user: &str, warnings: &mut Vec<String>) -> Result<Arc<Fitted>> {
         let found = self.find(name, user, warnings).await?;
-        let fitted = self.fit(&found, user).await?;
-        warnings.extend(fitted.warnings.iter().cloned());
-        Ok(fitted)
-    }
-
-    async fn fit(&self, found: &Found, user: &str) -> Result<Arc<Fitted>> {
-        let id = found.id();
-        let parts = try_join_all(found.entry.contributors.iter().map(|&server| self.part(&id, server, user))).await?;
-        let digests: Vec<_> = parts.iter().map(|part| (part.server, part.digest)).collect();
-        if let Some((_, fitted)) = self.fitted.lock().get(&id).filter(|(known, _)| *known == digests) {
-            return Ok(fitted.clone());
-        }
-        let replicas = self.replicas(&id, &parts, user).await?;
-        let fitted = Arc::new(fit::fit(id.clone(), &parts, &replicas)?);
-        self.fitted.lock().insert(id, (digests, fitted.clone()));
-        Ok(fitted)
-    }
-
-    async fn part(&self, dataset: &DatasetId, server: ServerId, user: &str) -> Result<Part> {
-        let Some(holder) = self.transport.member(server) else {
-            let title = naming::dataset_label(&self.transport.members(), dataset);
-            return Err(Error::not_found(format!(
-                "part of {title} lies at a server that has left the federation or is blocked here"
-            ))
-            .remedy(format!(
-                "if the data set is whole without it, its owner can say so: `dunlin unpublish {title} --part {server}`"
-            )));
-        };
-        let key = (dataset.clone(), server);
-        let known = self.listings.lock().get(&key).cloned();
-        let request = StoreRequest::Listing {
-            user: user.into(),
-            dataset: dataset.clone(),
-            known: known.as_ref().map(|part| part.digest),
-        };
-        let answer: Option<(Digest, Listing)> = self.transport.insist(server, &request, PATIENCE).await?;
-        let Some((digest, listing)) = answer else {
-            return known.ok_or_else(|| Error::invalid("a store sent no list of its pieces"));
-        };
-        let part = Part { server, site: holder.site_name, digest, listing: Arc::new(listing) };
-        self.listings.lock().insert(key, part.clone());
-        Ok(part)
-    }
-
-    /// The copies, in order, among pieces that look alike. Only those are hashed.
-    async fn replicas(&self, dataset: &DatasetId, parts: &[Part], user: &str) -> Result<Vec<PieceId>> {
-        let groups = fit::lookalikes(parts);
-        let mut wanted: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        groups.iter().flatten().for_each(|&(part, piece)| wanted.entry(part).or_default().push(piece));
-        let ask = |(part, pieces): (usize, Vec<usize>)| async move {
-            let request = StoreRequest::Hashes {
-                user: user.into(),
-                dataset: dataset.clone(),
-                digest: parts[part].digest,
-                pieces: pieces.clone(),
-            };
-            let hashes: Vec<Digest> = self.transport.insist(parts[part].server, &request, PATIENCE).await?;
-            Ok::<_, Error>(pieces.into_iter().map(move |piece| (part, piece)).zip(hashes))
-        };
-        let hashes: BTreeMap<PieceId, Digest> =
-            try_join_all(wanted.into_iter().map(ask)).await?.into_iter().flatten().collect();
-        let mut replicas = Vec::new();
-        for group in groups {
-            let mut seen = std::collections::BTreeSet::new();
-            replicas.extend(group.into_iter().filter(|id| hashes.get(id).is_some_and(|hash| !seen.insert(hash))));
-        }
-        replicas.sort_unstable();
-        Ok(replicas)
-    }
-
-    /// The data sets that the user can see; or the one that `only` names.
-    pub async fn datasets(&self, user: &str, only: Option<&str>) -> Result<Vec<api::Dataset>> {
-        let visible = match only {
-            Some(name) => vec![self.find(name, user, &mut Vec::new()).await?],
-            None => self.survey(self.playing(Role::Store), user, Duration::ZERO).await.0,
-        };
-        let members = &self.transport.members();
-        let describe = |found: Found| async move {
-            let (fitted, id) = (self.fit(&found, user).await, found.id());
-            let pieces = match &fitted {
-                Ok(fitted) => fitted.source.pieces(),
-                Err(_) => {
-                    let parts = found
-                        .entry
-                        .contributors
-                        .iter()
-                        .map(|&server| tokio::time::timeout(PATIENCE / 4, self.part(&id, server, user)));
-                    join_all(parts).await.iter().flatten().flatten().map(|part| part.listing.pieces.len()).sum()
-                }
-            };
-            api::Dataset {
-                name: found.name(members),
-                uri: found.uri(),
-                pieces,
-                sites: naming::site_labels(members, &found.entry.contributors),
-                problem: fitted.err().map(|error| error.to_string()),
-            }
-        };
-        Ok(join_all(visible.into_iter().map(describe)).await)
+        let holdings = self.holdings(&found, user).await?;
+        let assembly = self.assemble(found.id(), &holdings, user).await?;
+        warnings.extend(assembly.warnings(&holdings));
+        Ok(assembly.fitted.clone())
     }
 
     /// An output from wherever it is held, with a line on how it was made.

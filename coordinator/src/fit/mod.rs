@@ -1,6 +1,7 @@
 //! Fits the files of a data set together into one array, from their headers alone, or says which
 //! two do not fit and what to do about it.
 
+mod arrivals;
 mod auxiliary;
 mod axis;
 mod columns;
@@ -25,6 +26,7 @@ use dunlin_common::plan::{Columns, Orientation, PIECES_MAX, PartRef, Source};
 use dunlin_common::table::{COLUMN, ROW};
 use dunlin_common::{Coord, DatasetId, Digest, Error, Grid, Labels, Result, ServerId};
 
+pub use self::arrivals::{Arrivals, fit};
 use self::dimensions::Dimension;
 use self::files::{File, in_name_order};
 pub use self::files::{PieceId, lookalikes};
@@ -56,9 +58,8 @@ enum Extent {
     Part,
 }
 
-/// `replicas`, in order, are left out.
-pub fn fit(dataset: DatasetId, parts: &[Part], replicas: &[PieceId]) -> Result<Fitted> {
-    let files = in_name_order(parts, replicas);
+/// `replicas` are not among the files.
+fn fit_files(dataset: DatasetId, parts: &[Part], files: Vec<File<'_>>, replicas: &[PieceId]) -> Result<Fitted> {
     let mut layout = Layout::new(files, Extent::Whole)?;
     layout.warnings.extend(files::copies_within_a_part(parts, &layout.files, replicas));
     layout.warnings.extend(parts.iter().flat_map(|part| part.listing.warnings.iter().cloned()));

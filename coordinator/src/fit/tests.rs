@@ -52,7 +52,12 @@ fn part(along: &[&str], files: Vec<(&str, Vec<Coord>)>) -> Part {
 }
 
 fn fitted(along: &[&str], files: Vec<(&str, Vec<Coord>)>) -> Result<Fitted> {
-    fit(DatasetId { owner: ServerId([1; 32]), name: "tas".into() }, &[part(along, files)], &[])
+    fit(
+        DatasetId { owner: ServerId([1; 32]), name: "tas".into() },
+        &[part(along, files)],
+        &[],
+        &mut Arrivals::default(),
+    )
 }
 
 #[track_caller]
@@ -224,7 +229,7 @@ fn a_gap_in_time_gives_a_warning() {
 fn with_winner(winner: Winner, files: Vec<(&str, Vec<Coord>)>) -> Result<Fitted> {
     let mut part = part(&[], files);
     Arc::make_mut(&mut part.listing).overlap = Some(winner);
-    fit(DatasetId { owner: part.server, name: "tas".into() }, &[part], &[])
+    fit(DatasetId { owner: part.server, name: "tas".into() }, &[part], &[], &mut Arrivals::default())
 }
 
 /// For each time, the number of the file that gives it and its position there.

@@ -1,11 +1,15 @@
 //! The store role: what this server has published, who may see it, and who has added to its data sets.
 
+mod holding;
+mod journal;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use dunlin_common::access::Rule;
+use dunlin_common::api::{Check, Indexing};
 use dunlin_common::audit::Audit;
 use dunlin_common::message::StoreRequest;
 use dunlin_common::shelf::Shelf;
@@ -14,10 +18,13 @@ use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, codec, ids
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
-use crate::Indexed;
+pub use self::holding::Holding;
+use crate::index::{Indexed, Progress, Selection, index_showing};
+use crate::watch;
 
-/// The two kinds of record on the shelf, by the start of their keys.
+/// The kinds of record on the shelf, by the start of their keys.
 const PART: &str = "part-";
+const INDEX: &str = "index-";
 const CONTRIBUTORS: &str = "contributors-";
 
 pub struct Store {
@@ -29,17 +36,34 @@ pub struct Store {
     contributors: Mutex<BTreeMap<DatasetId, BTreeSet<ServerId>>>,
     /// Held through a whole change, so that one cannot undo another's work.
     publishing: tokio::sync::Mutex<()>,
+    is_watching: AtomicBool,
+    /// By the name that the files are to be published under.
+    indexing: Mutex<BTreeMap<String, Weak<Progress>>>,
 }
 
-/// This server's part of a data set. With its rules it is one record, so they change together.
-#[derive(Clone, Serialize, Deserialize)]
+/// This server's part of a data set.
+#[derive(Clone)]
 struct Published {
+    terms: Terms,
+    holding: Arc<Holding>,
+}
+
+/// One record names a part's index and gives its rules, so they change together.
+#[derive(Clone, Serialize, Deserialize)]
+struct Terms {
     dataset: DatasetId,
     allow: Rule,
     /// Who may add pieces. It counts only at the owner.
     contributors: Rule,
-    digest: Digest,
-    indexed: Arc<Indexed>,
+    /// How often it has been published again.
+    edition: u64,
+}
+
+impl Terms {
+    /// What the keys of its index start with.
+    fn index(&self) -> String {
+        format!("{}-{}-", key(INDEX, &self.dataset), self.edition)
+    }
 }
 
 /// The hash keeps apart owners, and names that a file system would take for the same.
@@ -50,16 +74,54 @@ fn key(kind: &str, dataset: &DatasetId) -> String {
 impl Store {
     /// Reloads what was published, without opening any data file.
     pub fn open(transport: Arc<dyn Transport>, shelf: Arc<dyn Shelf>, audit: Arc<dyn Audit>) -> Result<Arc<Self>> {
-        let (mut parts, mut contributors) = (BTreeMap::new(), BTreeMap::new());
-        for key in shelf.keys()? {
+        let (mut parts, mut contributors, keys) = (BTreeMap::new(), BTreeMap::new(), shelf.keys()?);
+        for key in &keys {
             if key.starts_with(PART) {
-                parts.extend(shelf.load::<Arc<Published>>(&key)?.map(|part| (part.dataset.clone(), part)));
+                let Some(terms) = shelf.load::<Terms>(key)? else { continue };
+                let holding = Arc::new(Holding::load(shelf.clone(), terms.index())?);
+                parts.insert(terms.dataset.clone(), Arc::new(Published { terms, holding }));
             } else if key.starts_with(CONTRIBUTORS) {
-                contributors.extend(shelf.load::<(DatasetId, BTreeSet<ServerId>)>(&key)?);
+                contributors.extend(shelf.load::<(DatasetId, BTreeSet<ServerId>)>(key)?);
             }
         }
-        let (parts, contributors) = (RwLock::new(parts), Mutex::new(contributors));
-        Ok(Arc::new(Self { transport, shelf, audit, parts, contributors, publishing: tokio::sync::Mutex::default() }))
+        // A crash while a part was being replaced leaves an index that nothing names.
+        let named: BTreeSet<String> = parts.values().map(|part| part.terms.index()).collect();
+        let is_stray =
+            |key: &&String| key.starts_with(INDEX) && !named.contains(key.trim_end_matches(char::is_numeric));
+        keys.iter().filter(is_stray).try_for_each(|key| shelf.remove(key))?;
+        Ok(Arc::new(Self {
+            transport,
+            shelf,
+            audit,
+            parts: RwLock::new(parts),
+            contributors: Mutex::new(contributors),
+            publishing: tokio::sync::Mutex::default(),
+            is_watching: AtomicBool::new(false),
+            indexing: Mutex::default(),
+        }))
+    }
+
+    /// From now on every part follows its files. A server calls this once, before it answers anyone.
+    pub fn watch(&self) {
+        self.is_watching.store(true, Relaxed);
+        self.parts.read().values().for_each(|part| watch::start(part.holding.clone()));
+    }
+
+    /// Reads the headers of files that are to be published as `name`. It blocks.
+    pub fn index(&self, name: &str, selection: &Selection, check: Option<Check>) -> Result<Indexed> {
+        let progress = Arc::new(Progress::default());
+        self.indexing.lock().retain(|_, progress| progress.strong_count() > 0);
+        self.indexing.lock().insert(name.into(), Arc::downgrade(&progress));
+        match (self.is_watching.load(Relaxed), check) {
+            (true, check) => watch::index_for_watching(selection, check, &progress),
+            (false, None) => index_showing(selection, &progress),
+            (false, Some(_)) => Err(Error::invalid("only a server can have files checked")),
+        }
+    }
+
+    /// How far `index` has got, while it is at work.
+    pub fn indexing(&self, name: &str) -> Option<Indexing> {
+        Some(self.indexing.lock().get(name)?.upgrade()?.report())
     }
 
     /// Makes or replaces this server's part of a data set. If another server owns that, this
@@ -73,25 +135,25 @@ impl Store {
         contributors: Rule,
     ) -> Result<()> {
         ids::check_name("data set", &dataset.name)?;
-        let digest = Digest::of(&codec::encode(&indexed));
-        let part = Published { dataset: dataset.clone(), allow, contributors, digest, indexed: Arc::new(indexed) };
         let _turn = self.publishing.lock().await;
+        let edition = self.parts.read().get(&dataset).map_or(0, |old| old.terms.edition + 1);
+        let terms = Terms { dataset: dataset.clone(), allow, contributors, edition };
         if dataset.owner == self.transport.me().id {
             if !self.parts.read().contains_key(&dataset) {
                 // A new data set starts with no contributors, whatever an old one of this name had.
                 self.edit_contributors(&dataset, BTreeSet::clear)?;
             }
-            return self.keep(part);
+            return self.install(terms, indexed);
         }
         let request = StoreRequest::Contribute { user: user.into(), name: dataset.name.clone() };
         let enlist = self.transport.ask::<_, ()>(dataset.owner, &request);
         if self.parts.read().contains_key(&dataset) {
             // The old part serves until the owner agrees, so a refusal costs nothing.
             enlist.await?;
-            return self.keep(part);
+            return self.install(terms, indexed);
         }
         // A first part is kept before asking, so the owner never lists a server that has none.
-        self.keep(part)?;
+        self.install(terms, indexed)?;
         let answer = enlist.await;
         // After any failure but a refusal, this server may be on the list all the same.
         if answer.as_ref().is_err_and(|error| matches!(error.kind(), Kind::Forbidden | Kind::NotFound)) {
@@ -100,16 +162,38 @@ impl Store {
         answer
     }
 
-    fn keep(&self, part: Published) -> Result<()> {
-        self.shelf.save(&key(PART, &part.dataset), &part)?;
-        self.parts.write().insert(part.dataset.clone(), Arc::new(part));
+    fn install(&self, terms: Terms, indexed: Indexed) -> Result<()> {
+        let holding = Arc::new(Holding::start(self.shelf.clone(), terms.index(), indexed)?);
+        let replaced = self.keep(terms, holding.clone())?;
+        if self.is_watching.load(Relaxed) {
+            watch::start(holding);
+        }
+        replaced.inspect(|old| old.holding.retire());
         Ok(())
+    }
+
+    /// Gives what it replaces.
+    fn keep(&self, terms: Terms, holding: Arc<Holding>) -> Result<Option<Arc<Published>>> {
+        self.shelf.save(&key(PART, &terms.dataset), &terms)?;
+        Ok(self.parts.write().insert(terms.dataset.clone(), Arc::new(Published { terms, holding })))
     }
 
     fn discard(&self, dataset: &DatasetId) -> Result<()> {
         self.shelf.remove(&key(PART, dataset))?;
-        self.parts.write().remove(dataset);
+        let removed = self.parts.write().remove(dataset);
+        removed.inspect(|old| old.holding.retire());
         Ok(())
+    }
+
+    /// Stops listing the files that have vanished or become unreadable, and says which those were.
+    pub async fn withdraw_lost(&self, dataset: &DatasetId) -> Result<Vec<String>> {
+        let _turn = self.publishing.lock().await;
+        if !self.is_watching.load(Relaxed) {
+            return Err(Error::invalid("only a server knows which files have vanished"));
+        }
+        let (asker, answer) = tokio::sync::oneshot::channel();
+        self.published(dataset)?.holding.inbox.send(|post| post.withdrawals.push(asker));
+        answer.await.map_err(|_| Error::internal("the files are no longer watched").remedy("publish them again"))?
     }
 
     /// Each data set that this server has a part of, with who may read that and who may contribute.
@@ -117,19 +201,17 @@ impl Store {
         self.parts
             .read()
             .values()
-            .map(|part| (part.dataset.clone(), part.allow.clone(), part.contributors.clone()))
+            .map(|part| part.terms.clone())
+            .map(|terms| (terms.dataset, terms.allow, terms.contributors))
             .collect()
     }
 
     /// Changes the rules without looking at any file. Runs under way are held to them too.
     pub async fn set_rules(&self, dataset: &DatasetId, allow: Option<Rule>, contributors: Option<Rule>) -> Result<()> {
         let _turn = self.publishing.lock().await;
-        let old = Published::clone(&*self.published(dataset)?);
-        self.keep(Published {
-            allow: allow.unwrap_or(old.allow),
-            contributors: contributors.unwrap_or(old.contributors),
-            ..old
-        })
+        let Published { terms: old, holding } = Published::clone(&*self.published(dataset)?);
+        let (allow, contributors) = (allow.unwrap_or(old.allow), contributors.unwrap_or(old.contributors));
+        self.keep(Terms { allow, contributors, ..old }, holding).map(drop)
     }
 
     /// Takes this server's part away; if it is the owner, the whole data set. The part is closed
@@ -140,7 +222,7 @@ impl Store {
         if dataset.owner != self.transport.me().id && self.transport.member(dataset.owner).is_some() {
             let request = StoreRequest::Withdraw { user: user.into(), name: dataset.name.clone() };
             if let Err(error) = self.transport.ask::<_, ()>(dataset.owner, &request).await {
-                self.keep(Published { allow: Rule::default(), ..Published::clone(&part) })?;
+                self.keep(Terms { allow: Rule::default(), ..part.terms.clone() }, part.holding.clone())?;
                 let title = self.title(dataset);
                 return Err(Error::new(
                     error.kind(),

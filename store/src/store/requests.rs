@@ -1,6 +1,5 @@
 //! What other roles ask of the store. Every request is checked against this server's own rules.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_common::access::User;
@@ -13,17 +12,24 @@ use dunlin_common::transport::{self, Handler, Member, Role, refusal, reply};
 use dunlin_common::{DatasetId, Digest, Error, Result};
 use futures::future::BoxFuture;
 
-use super::{Published, Store};
+use super::{Published, Store, Terms};
 use crate::Indexed;
 
 impl Store {
     fn catalogue(&self, user: &User) -> Vec<Owned> {
         let me = self.transport.me();
-        let visible = |part: &&Arc<Published>| {
-            part.dataset.owner == me.id && (part.allow.admits(user, me.site) || part.contributors.admits(user, me.site))
+        let is_visible = |terms: &&Terms| {
+            terms.dataset.owner == me.id
+                && (terms.allow.admits(user, me.site) || terms.contributors.admits(user, me.site))
         };
-        let visible: Vec<DatasetId> =
-            self.parts.read().values().filter(visible).map(|part| part.dataset.clone()).collect();
+        let visible: Vec<DatasetId> = self
+            .parts
+            .read()
+            .values()
+            .map(|part| &part.terms)
+            .filter(is_visible)
+            .map(|terms| terms.dataset.clone())
+            .collect();
         visible
             .into_iter()
             .map(|dataset| Owned {
@@ -35,7 +41,7 @@ impl Store {
 
     fn contribute(&self, from: &Member, user: &User, dataset: &DatasetId) -> Result<()> {
         let me = self.transport.me();
-        if !self.published(dataset).is_ok_and(|part| part.contributors.admits(user, me.site)) {
+        if !self.published(dataset).is_ok_and(|part| part.terms.contributors.admits(user, me.site)) {
             let (who, title) = (user.label(&self.transport.members()), self.title(dataset));
             return Err(Error::forbidden(format!("{who} may not add pieces to {title}"))
                 .remedy(format!("ask the admin of {} for `dunlin access {title} --contributors {who}`", me.name)));
@@ -47,7 +53,7 @@ impl Store {
     fn readable(&self, dataset: &DatasetId, user: &User) -> Result<Arc<Published>> {
         let me = self.transport.me();
         let part = self.published(dataset);
-        if user.site == me.site || part.as_ref().is_ok_and(|part| part.allow.admits(user, me.site)) {
+        if user.site == me.site || part.as_ref().is_ok_and(|part| part.terms.allow.admits(user, me.site)) {
             return part;
         }
         let (who, title, holder) = (user.label(&self.transport.members()), self.title(dataset), &me.name);
@@ -58,15 +64,13 @@ impl Store {
     }
 
     fn listed(&self, dataset: &DatasetId, digest: Digest, user: &User) -> Result<Arc<Indexed>> {
-        let part = self.readable(dataset, user)?;
-        if part.digest != digest {
-            return Err(Error::not_found(format!(
-                "{} was published again after this run was planned",
+        self.readable(dataset, user)?.holding.version(digest).ok_or_else(|| {
+            Error::not_found(format!(
+                "{} was published again, or changed while its server restarted, after this run was planned",
                 self.title(dataset)
             ))
-            .remedy("start the run again"));
-        }
-        Ok(part.indexed.clone())
+            .remedy("start the run again")
+        })
     }
 
     /// Raw values never go to another site this way, whatever its users may compute.
@@ -101,12 +105,16 @@ impl Store {
                 audited(&from.user(&user), "withdraw", &dataset, self.strike_off(&dataset, from.id))
             }
             StoreRequest::Listing { user, dataset, known } => match self.readable(&dataset, &from.user(&user)) {
-                Ok(part) => Ok(reply(Ok((known != Some(part.digest)).then(|| (part.digest, part.indexed.listing()))))),
+                Ok(part) => {
+                    part.holding.inbox.settled().await;
+                    Ok(reply(Ok(part.holding.standing(known, from.site == self.transport.me().site))))
+                }
                 Err(error) => audited(&from.user(&user), "list", &dataset, Err(error)),
             },
             StoreRequest::Hashes { user, dataset, digest, pieces } => {
-                let indexed = self.listed(&dataset, digest, &from.user(&user))?;
-                blocking(move || hashes(&indexed, &pieces)).await
+                let user = from.user(&user);
+                let (part, indexed) = (self.readable(&dataset, &user)?, self.listed(&dataset, digest, &user)?);
+                blocking(move || Ok(reply(part.holding.hashes(&indexed, &pieces)))).await
             }
             StoreRequest::Read { grant, dataset, digest, wanted } => {
                 let indexed = self.lend(from, &grant, &dataset, digest);
@@ -124,13 +132,6 @@ impl Store {
             }
         }
     }
-}
-
-fn hashes(indexed: &Indexed, pieces: &[usize]) -> Result<Vec<u8>> {
-    let distinct: BTreeSet<usize> = pieces.iter().copied().collect();
-    let hashes =
-        distinct.into_iter().map(|piece| Ok((piece, indexed.hash(piece)?))).collect::<Result<BTreeMap<_, _>>>()?;
-    Ok(reply(Ok(pieces.iter().map(|piece| hashes[piece]).collect::<Vec<Digest>>())))
 }
 
 fn read(indexed: &Indexed, wanted: Reading) -> Result<Vec<u8>> {

@@ -107,7 +107,7 @@ fn a_file_that_changed_is_refused_without_its_path() {
         change(fs::File::options().write(true).open(&path).unwrap());
         let during = reader.read(0, &mut [0.0; 6]).and_then(|()| reader.finish());
         for error in [error_of(during), error_of(indexed.open(0, &[])), error_of(indexed.read_set(0))] {
-            assert!(error.starts_with("a.npy: the file has") && error.contains("publish again"), "{error}");
+            assert!(error.starts_with("a.npy: the file has") && error.contains("hint: "), "{error}");
         }
     }
 }

@@ -8,6 +8,7 @@ use dunlin_common::access::{Grantee, Rule};
 use dunlin_common::message::{Owned, StoreRequest};
 use dunlin_common::pieces::{Listing, PieceSource};
 use dunlin_common::shelf::Shelf;
+use dunlin_common::standing::{Standing, Version};
 use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
 use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId};
 use dunlin_store::{Folder, Store};
@@ -105,10 +106,20 @@ impl World {
 
     async fn listing(&self, asker: u8, holder: u8, known: Option<Digest>) -> Result<Option<(Digest, Listing)>> {
         let request = StoreRequest::Listing { user: "ann".into(), dataset: tas(), known };
-        self.link(asker).ask(member(holder).id, &request).await
+        let standing: Standing = self.link(asker).ask(member(holder).id, &request).await?;
+        Ok(standing.revision.map(|revision| (revision.digest, revision.fresh)))
     }
 
-    async fn hashes(&self, asker: u8, digest: Digest, pieces: Vec<usize>) -> Result<Vec<Digest>> {
+    /// Oxford's part, brought up to date from `known`; and how many pieces that took.
+    async fn follow(&self, known: Option<Version>) -> (Version, usize) {
+        let request =
+            StoreRequest::Listing { user: "ann".into(), dataset: tas(), known: known.as_ref().map(|it| it.digest) };
+        let standing: Standing = self.link(OXFORD).ask(tas().owner, &request).await.unwrap();
+        let sent = standing.revision.as_ref().map_or(0, |revision| revision.fresh.pieces.len());
+        (standing.revision.map(|revision| revision.apply(known.as_ref()).unwrap()).or(known).unwrap(), sent)
+    }
+
+    async fn hashes(&self, asker: u8, digest: Digest, pieces: Vec<usize>) -> Result<Vec<Option<Digest>>> {
         let request = StoreRequest::Hashes { user: "ann".into(), dataset: tas(), digest, pieces };
         self.link(asker).ask(tas().owner, &request).await
     }
@@ -161,7 +172,7 @@ async fn a_digest_names_one_version_across_restarts() {
     let (digest, _) = world.listing(OXFORD, OXFORD, None).await.unwrap().unwrap();
     let b = world.folder.path().join("b.nc");
     let hash = Digest::of(&std::fs::read(&b).unwrap());
-    assert_eq!(world.hashes(OXFORD, digest, vec![1, 1]).await.unwrap(), [hash, hash]);
+    assert_eq!(world.hashes(OXFORD, digest, vec![1, 1]).await.unwrap(), [Some(hash); 2]);
     assert!(error_of(world.hashes(OXFORD, digest, vec![2]).await).contains("no piece 2"));
 
     std::fs::remove_file(b).unwrap();
@@ -174,6 +185,48 @@ async fn a_digest_names_one_version_across_restarts() {
     save(world.folder.path(), "b.nc", &sample(5.0));
     world.publish(OXFORD, "*.nc", &[], &[]).await.unwrap();
     assert!(error_of(world.store(OXFORD).part(&tas(), digest, &ann)).contains("published again"));
+}
+
+#[tokio::test]
+async fn a_watched_part_is_always_what_indexing_afresh_would_give() {
+    let (world, mut rng) = (World::new(), fastrand::Rng::with_seed(4));
+    let path = |name: &str| world.folder.path().join(name);
+    (0..20).for_each(|number| save(world.folder.path(), &format!("in/{number}/r.nc"), &sample(f64::from(number))));
+    world.store(OXFORD).watch();
+    world.publish(OXFORD, "in/**/r*.nc", &[], &[]).await.unwrap();
+    let mut version = world.follow(None).await.0;
+    for step in 0..60 {
+        let old = path(&format!("in/{}", rng.choice(&version.listing.pieces).unwrap().file));
+        let new = path(&format!("in/{}/r{step}.nc", rng.usize(..20)));
+        save(world.folder.path(), "staged.nc", &sample(f64::from(rng.u8(..40))));
+        match rng.u8(..4) {
+            0 => std::fs::rename(path("staged.nc"), new).unwrap(),
+            1 => std::fs::rename(path("staged.nc"), old).unwrap(),
+            2 => std::fs::rename(old, new).unwrap(),
+            _ => {
+                std::fs::remove_file(old).unwrap();
+                assert_eq!(world.store(OXFORD).withdraw_lost(&tas()).await.unwrap().len(), 1);
+            }
+        }
+        let (afresh, began) = (index(world.folder.path(), "in/**/r*.nc").unwrap().list(), std::time::Instant::now());
+        let before = version.digest;
+        while version.digest == before || *version.listing != afresh {
+            assert!(began.elapsed().as_secs() < 60, "step {step}: {:?}", version.listing.pieces);
+            let sent;
+            (version, sent) = world.follow(Some(version)).await;
+            assert!(sent <= 1, "only the difference travels");
+        }
+        assert!(world.store(OXFORD).part(&tas(), before, &member(OXFORD).user("ann")).is_ok());
+    }
+    world.restart();
+    let reloaded = world.follow(None).await.0;
+    assert_eq!(
+        (reloaded.digest, &reloaded.listing, &reloaded.arrived),
+        (version.digest, &version.listing, &version.arrived)
+    );
+    assert!(std::fs::read_dir(path("oxford")).unwrap().count() < 20, "the journal is kept short");
+    world.store(OXFORD).unpublish("ann", &tas()).await.unwrap();
+    assert_eq!(std::fs::read_dir(path("oxford")).unwrap().count(), 0);
 }
 
 #[test]

@@ -45,6 +45,8 @@ const LEAST: &str = "
     viewer GET /api/value
     viewer GET /api/datasets
     admin POST /api/datasets
+    viewer GET /api/dataset
+    admin GET /api/indexing
     admin POST /api/unpublish
     admin GET /api/access
     admin POST /api/access

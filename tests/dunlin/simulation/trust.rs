@@ -113,10 +113,7 @@ fn every_store_request_from_every_kind_of_server() {
                 assert_eq!(got, expected, "{} at site {from}: {request:?}", user());
             }
         }
-        assert_eq!(
-            scene.world.roles(DESK).catalogue.datasets(ADMIN, None).await.unwrap()[0].sites,
-            ["site001", "site002"]
-        );
+        assert_eq!(scene.world.roles(DESK).catalogue.datasets(ADMIN).await[0].sites, ["site001", "site002"]);
     });
 }
 

@@ -151,9 +151,9 @@ impl World {
             let publication = Publication {
                 name: format!("site{:03}/{name}", holders[0]),
                 files: format!("{}/{site}/{name}/*", self.files.path().display()),
-                options: Default::default(),
                 contributors: if site == holders[0] { everyone.clone() } else { Vec::new() },
                 allow: everyone,
+                ..Publication::default()
             };
             dunlin_web::publish(self.roles(site), ADMIN, publication).await.unwrap();
         }

@@ -10,7 +10,8 @@ use axum::response::{IntoResponse, Response};
 use dunlin_common::Error;
 use dunlin_common::access::{Rank, Rule};
 use dunlin_common::api::{
-    self, AccessChange, Dataset, FunctionChange, FunctionEntry, Offering, Publication, Unpublication,
+    self, AccessChange, Dataset, DatasetDescription, FunctionChange, FunctionEntry, Indexing, Offering, Publication,
+    Unpublication,
 };
 use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::services::{SCHEMA, Services};
@@ -40,6 +41,8 @@ pub fn routes() -> Vec<Route> {
         route(Method::GET, "/api/value", Rank::Viewer, value),
         route(Method::GET, "/api/datasets", Rank::Viewer, datasets),
         route(Method::POST, "/api/datasets", Rank::Admin, publish),
+        route(Method::GET, "/api/dataset", Rank::Viewer, dataset),
+        route(Method::GET, "/api/indexing", Rank::Admin, indexing),
         route(Method::POST, "/api/unpublish", Rank::Admin, unpublish),
         route(Method::GET, "/api/access", Rank::Admin, access),
         route(Method::POST, "/api/access", Rank::Admin, change_access),
@@ -103,7 +106,7 @@ async fn data(api: Shared, caller: Who, Path(named): Path<Named>, Query(wanted):
     let uri: DataUri = format!("{}/data/{}", named.server(&api).await?.url, named.id).parse()?;
     match uri.id {
         DataId::Dataset(_) => {
-            Ok(Json(api.roles.catalogue.datasets(&caller.name, Some(&uri.to_string())).await?.pop()).into_response())
+            Ok(Json(api.roles.catalogue.describe(&uri.to_string(), &caller.name).await?).into_response())
         }
         DataId::Output { .. } => output(&api, &caller.name, uri, wanted.format).await,
     }
@@ -124,29 +127,39 @@ async fn output(api: &Api, user: &str, uri: DataUri, format: Option<String>) -> 
 }
 
 async fn datasets(api: Shared, caller: Who) -> Reply<Json<Vec<Dataset>>> {
-    Ok(Json(api.roles.catalogue.datasets(&caller.name, None).await?))
+    Ok(Json(api.roles.catalogue.datasets(&caller.name).await))
 }
 
-async fn publish(State(api): Shared, caller: Who, Json(publication): Json<Publication>) -> Reply<Json<Dataset>> {
+async fn dataset(api: Shared, caller: Who, Query(named): Query<Named>) -> Reply<Json<DatasetDescription>> {
+    Ok(Json(api.roles.catalogue.describe(&named.name, &caller.name).await?))
+}
+
+async fn indexing(api: Shared, Query(named): Query<Named>) -> Reply<Json<Option<Indexing>>> {
+    Ok(Json(api.roles.store()?.indexing(&named.name)))
+}
+
+async fn publish(State(api): Shared, caller: Who, Json(wanted): Json<Publication>) -> Reply<Json<DatasetDescription>> {
     let (server, user) = (api.clone(), caller.name.clone());
-    change(&api, &caller, ("publish", publication.name.clone()), async move {
-        let uri = crate::publish(&server.roles, &user, publication).await?;
-        server
-            .roles
-            .catalogue
-            .datasets(&user, Some(&uri))
-            .await?
-            .pop()
-            .ok_or_else(|| Error::not_found("the data set has gone again"))
+    let check = wanted.check.as_ref().map(|check| format!(" --check {:?}", check.command)).unwrap_or_default();
+    change(&api, &caller, ("publish", wanted.name.clone() + &check), async move {
+        let uri = crate::publish(&server.roles, &user, wanted).await?;
+        server.roles.catalogue.describe(&uri, &user).await
     })
     .await
 }
 
-async fn unpublish(State(api): Shared, caller: Who, Json(unpublication): Json<Unpublication>) -> Reply<Json<()>> {
-    let (server, user) = (api.clone(), caller.name.clone());
-    let object = unpublication.part.iter().fold(unpublication.name.clone(), |name, part| format!("{name} at {part}"));
-    change(&api, &caller, ("unpublish", object), async move { server.roles.unpublish(&user, unpublication).await })
-        .await
+/// Gives the files that were withdrawn as vanished.
+async fn unpublish(State(api): Shared, caller: Who, Json(wanted): Json<Unpublication>) -> Reply<Json<Vec<String>>> {
+    let (server, user, Unpublication { name, part, vanished }) = (api.clone(), caller.name.clone(), wanted);
+    let object = part.iter().fold(name.clone(), |name, part| format!("{name} at {part}"));
+    change(&api, &caller, ("unpublish", object + if vanished { " --vanished" } else { "" }), async move {
+        match (vanished, part) {
+            (false, part) => server.roles.unpublish(&user, &name, part).await.map(|()| Vec::new()),
+            (true, None) => server.roles.withdraw_lost(&name).await,
+            (true, Some(_)) => Err(Error::invalid("a server withdraws only its own vanished files")),
+        }
+    })
+    .await
 }
 
 /// The parts that this server has published, and the functions that it does not offer to all.
