@@ -229,6 +229,26 @@ async fn a_watched_part_is_always_what_indexing_afresh_would_give() {
     assert_eq!(std::fs::read_dir(path("oxford")).unwrap().count(), 0);
 }
 
+/// A watcher would index it again, but a run may come first.
+#[test]
+fn a_file_swapped_for_one_of_the_same_size_and_time_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let [listed, new] = ["tas.nc", "new.nc"].map(|name| folder.path().join(name));
+    save(folder.path(), "tas.nc", &sample(0.0));
+    let indexed = index(folder.path(), "tas.nc").unwrap();
+    let swap = |first_day| {
+        save(folder.path(), "new.nc", &sample(first_day));
+        let old = listed.metadata().unwrap();
+        std::fs::File::open(&new).unwrap().set_modified(old.modified().unwrap()).unwrap();
+        assert_eq!(new.metadata().unwrap().len(), old.len());
+        std::fs::rename(&new, &listed).unwrap();
+    };
+    swap(0.0);
+    assert_same(&read(&indexed, 0).unwrap(), sample(0.0).values(), "a copy");
+    swap(3.0);
+    assert!(error_of(read(&indexed, 0)).starts_with("tas.nc: the file has changed"));
+}
+
 #[test]
 fn a_folder_is_private_and_keeps_its_keys_inside() {
     let parent = tempfile::tempdir().unwrap();

@@ -64,25 +64,6 @@ fn mistakes_are_named_and_the_servers_go_on() {
 }
 
 #[test]
-fn a_file_swapped_for_one_of_the_same_size_and_time_is_noticed() {
-    let (site, rng) = (Site::start("oxford", "coordinator,store,processor"), &mut Rng::with_seed(12));
-    let cube = fixtures::cube(rng, [6, 2, 2], 0.0);
-    fixtures::write(&cube.slice(0, 0..3).unwrap(), &site.path("tas.nc"));
-    site.ok(&["publish", "tas", "tas.nc"]);
-    let swap = |times| {
-        fixtures::write(&cube.slice(0, times).unwrap(), &site.path("new.nc"));
-        let old = std::fs::metadata(site.path("tas.nc")).unwrap();
-        std::fs::File::open(site.path("new.nc")).unwrap().set_modified(old.modified().unwrap()).unwrap();
-        assert_eq!(std::fs::metadata(site.path("new.nc")).unwrap().len(), old.len());
-        std::fs::rename(site.path("new.nc"), site.path("tas.nc")).unwrap();
-    };
-    swap(0..3);
-    site.run(&["mean", "data=tas"]);
-    swap(3..6);
-    site.run_fails(&["mean", "data=tas"], &["tas.nc", "has changed"]);
-}
-
-#[test]
 fn a_ticket_works_once() {
     let [oxford, leeds, exeter] = ["oxford", "leeds", "exeter"].map(|name| Site::start(name, "coordinator"));
     let ticket = oxford.ok(&["invite"]);
