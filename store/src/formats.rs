@@ -8,7 +8,7 @@ use dunlin_common::{Error, Result};
 
 use crate::file::{DataFile, damaged};
 use crate::source::{Source, Variable};
-use crate::{cf, netcdf, npy};
+use crate::{cf, netcdf, npy, table};
 
 /// Enough to tell the format, and to hold the usual .npy header.
 const HEAD_BYTES: usize = 256;
@@ -36,6 +36,7 @@ pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
             head if head.starts_with(npy::MAGIC) => npy::describe(file, head),
             head => match netcdf::open(file, head)? {
                 Some(container) => cf::describe(file, &*container, wanted.variable, as_set),
+                None if table::format_name(head).is_some() => table::describe(file, head, wanted),
                 None => Err(unsupported(head)),
             },
         }
@@ -92,25 +93,27 @@ pub fn contents(path: &Path, options: &FileOptions) -> Result<Contents> {
                     let variables = cf::variables(&*container, options.holds == Holds::Set)?;
                     Ok(Contents::named(container.format(), variables))
                 }
-                None => Err(unsupported(head)),
+                None => table::format_name(head).map(Contents::whole).ok_or_else(|| unsupported(head)),
             },
         }
     })
 }
 
 fn unsupported(head: &[u8]) -> Error {
-    let known: [(&[u8], &str); 5] = [
+    let known: [(&[u8], &str); 8] = [
         (b"BUFR", "BUFR"),
-        (b"PAR1", "Parquet"),
-        (b"PK\x03\x04", "a zip or .npz archive"),
-        (b"\x1f\x8b", "compressed with gzip"),
+        (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+        (b"BZh", "compressed with bzip2"),
+        (b"\xfd7zXZ", "compressed with xz"),
+        (b"ARROW1", "Arrow or Feather"),
+        (b"\xd0\xcf\x11\xe0", "an Excel workbook or another Office document"),
+        (b"PK\x03\x04", "a zip or .npz archive, or an Excel workbook"),
         (b"\x0e\x03\x13\x01", "HDF4"),
     ];
     let format = known.iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, name)| *name);
     // A bulletin's heading may come before a GRIB message.
     let format = format.or(head.windows(4).any(|bytes| bytes == b"GRIB").then_some("GRIB"));
-    let is_text = head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
-    let message = match format.or(is_text.then_some("text, such as CSV")) {
+    let message = match format {
         Some(format) => format!("the file is {format}, which is not supported"),
         None => "the file is damaged, or is neither NetCDF nor .npy".into(),
     };

@@ -19,6 +19,7 @@ mod pattern;
 mod source;
 mod store;
 mod stored;
+mod table;
 mod walk;
 mod watch;
 mod write;

@@ -40,8 +40,11 @@ impl Part for Indexed {
         })
     }
 
-    fn read_keys(&self, piece: usize, _: &[Column]) -> Result<Vec<Coord>> {
-        Err(Error::invalid("this is not a table").in_file(self.file(piece)))
+    fn read_keys(&self, piece: usize, keys: &[Column]) -> Result<Vec<Coord>> {
+        self.with_file(piece, |file, source| match source {
+            Source::Table(table) => file.steadily(|| table.read_keys(&file, keys)),
+            _ => Err(Error::invalid("this is not a table")),
+        })
     }
 
     fn read_set(&self, piece: usize) -> Result<Set> {

@@ -10,6 +10,7 @@ use crate::decode::Scalar;
 use crate::file::DataFile;
 use crate::netcdf;
 use crate::stored::{Stored, readable_whole};
+use crate::table::Table;
 
 /// From here on, neighbouring integers share a float64.
 const EXACT_INTEGER_END: f64 = (1u64 << 53) as f64;
@@ -40,6 +41,7 @@ pub enum Source {
         shape: Vec<usize>,
         missing: Option<String>,
     },
+    Table(Box<Table>),
 }
 
 /// A file's numbers, in blocks that tile them exactly once. Several threads may read at once.
@@ -78,10 +80,11 @@ impl Source {
     }
 
     /// `columns` is for tables.
-    pub fn blocks(&self, _file: &DataFile, _columns: &[String]) -> Result<Box<dyn Blocks + '_>> {
+    pub fn blocks(&self, file: &DataFile, columns: &[String]) -> Result<Box<dyn Blocks + '_>> {
         match self {
             Self::Opaque => Err(Error::invalid("it was published as a file, which has no numbers")),
             Self::Numbers(stored) => Ok(Box::new(stored)),
+            Self::Table(table) => table.blocks(file, columns),
             Self::Characters(_) | Self::Strings { .. } => Err(not_numbers()),
         }
     }
@@ -107,6 +110,9 @@ impl Source {
     }
 
     pub fn read_set(&self, file: &DataFile) -> Result<Set> {
+        if let Self::Table(table) = self {
+            return table.read_set(file);
+        }
         if self.check_numbers().is_err() {
             return Ok(Set::of_texts(self.read_texts(file)?.into_iter().filter(|text| !text.is_empty())));
         }

@@ -1,6 +1,8 @@
-//! A result as CSV: a row for each cell, with its coordinates and then its value.
+//! A result as CSV: a row for each cell, with its coordinates and then its value. A table keeps
+//! its own rows, with its keys and then its columns.
 
-use dunlin_common::{Coord, Error, Labels, Result};
+use dunlin_common::table::{COLUMN, ROW};
+use dunlin_common::{Array, Coord, Error, Labels, Result};
 
 use super::Cells;
 use crate::stored::flat_index;
@@ -12,7 +14,44 @@ struct Column {
     fields: Vec<String>,
 }
 
+type Writer = csv::Writer<Vec<u8>>;
+
 pub fn write(name: &str, cells: &Cells) -> Result<Vec<u8>> {
+    let mut writer = Writer::from_writer(Vec::new());
+    let written = match cells {
+        Cells::Numbers(array) if is_table(array) => write_table(&mut writer, array),
+        _ => write_cells(&mut writer, name, cells),
+    };
+    written.map_err(|error| Error::internal(format!("`{name}` cannot be written as CSV: {error}")))?;
+    writer.into_inner().map_err(|error| error.into_error().into())
+}
+
+/// Its second dimension gives the headers, and nothing else lies along it.
+fn is_table(array: &Array) -> bool {
+    let grid = array.grid();
+    grid.dims == [ROW, COLUMN] && grid.coords.iter().all(|coord| coord.is_own() || coord.axis(COLUMN).is_none())
+}
+
+fn write_table(writer: &mut Writer, table: &Array) -> csv::Result<()> {
+    let (grid, width) = (table.grid(), table.grid().shape[1]);
+    let is_key = |coord: &&Coord| coord.axis(COLUMN).is_none() && !matches!(coord.labels, Labels::Positions(_));
+    let keys: Vec<&Coord> = grid.coords.iter().map(|coord| &**coord).filter(is_key).collect();
+    let header = |at: usize| grid.own_coord(COLUMN).map_or_else(|| format!("{COLUMN}_{at}"), |names| label(names, at));
+    writer.write_record(keys.iter().map(|key| inert(&key.name)).chain((0..width).map(header)))?;
+    for row in 0..grid.shape[0] {
+        let labels = keys.iter().map(|key| label(key, if key.dims.is_empty() { 0 } else { row }));
+        let mut fields: Vec<String> =
+            labels.chain(table.values()[row * width..][..width].iter().map(|&x| number(x))).collect();
+        // A row of only delimiters would be read as no row.
+        if fields.iter().all(String::is_empty) {
+            fields.fill("NaN".into());
+        }
+        writer.write_record(fields)?;
+    }
+    Ok(())
+}
+
+fn write_cells(writer: &mut Writer, name: &str, cells: &Cells) -> csv::Result<()> {
     let grid = cells.grid();
     let column = |coord: &Coord| Column {
         name: inert(&coord.name),
@@ -26,21 +65,19 @@ pub fn write(name: &str, cells: &Cells) -> Result<Vec<u8>> {
     let others = grid.coords.iter().filter(|coord| !coord.is_own()).map(|coord| column(coord));
     let columns: Vec<Column> = grid.dims.iter().zip(&grid.shape).map(of_dimension).chain(others).collect();
 
-    let failed = |error: csv::Error| Error::internal(format!("`{name}` cannot be written as CSV: {error}"));
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|column| &column.name).chain([&inert(name)])).map_err(failed)?;
+    writer.write_record(columns.iter().map(|column| &column.name).chain([&inert(name)]))?;
     for (cell, position) in ndarray::indices(&grid.shape[..]).into_iter().enumerate() {
         for Column { axes, fields, .. } in &columns {
             let index = flat_index(axes.iter().map(|&axis| (position[axis], grid.shape[axis])));
-            writer.write_field(&fields[index]).map_err(failed)?;
+            writer.write_field(&fields[index])?;
         }
         let value = match cells {
             Cells::Numbers(array) => number(array.values()[cell]),
             Cells::Texts(_, texts) => inert(&texts[cell]),
         };
-        writer.write_record([value]).map_err(failed)?;
+        writer.write_record([value])?;
     }
-    writer.into_inner().map_err(|error| error.into_error().into())
+    Ok(())
 }
 
 fn label(coord: &Coord, index: usize) -> String {

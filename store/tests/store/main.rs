@@ -7,6 +7,7 @@ mod python;
 mod round_trip;
 #[path = "../../../tests/dunlin/skip.rs"]
 mod skip;
+mod tables;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -38,9 +39,13 @@ fn error_of<T>(outcome: Result<T>) -> String {
     outcome.err().expect("an error").to_string()
 }
 
-/// A piece's values, from blocks that must cover each cell exactly once.
 fn read(part: &dyn Part, piece: usize) -> Result<Vec<f64>> {
-    let reader = part.open(piece, &[])?;
+    read_columns(part, piece, &[])
+}
+
+/// A piece's values, from blocks that must cover each cell exactly once.
+fn read_columns(part: &dyn Part, piece: usize, columns: &[String]) -> Result<Vec<f64>> {
+    let reader = part.open(piece, columns)?;
     let mut whole = ArrayD::<f64>::zeros(reader.shape());
     let mut visits = ArrayD::<u8>::zeros(reader.shape());
     for block in 0..reader.blocks() {

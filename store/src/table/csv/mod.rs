@@ -1,0 +1,249 @@
+//! CSV and TSV as people save them.
+//!
+//! Indexing looks at every cell of the columns that are used, since any one may show how all are
+//! spelled, and leaves blocks of whole rows that can be read in any order.
+
+mod cell;
+mod date;
+mod gzip;
+mod layout;
+mod number;
+mod rows;
+mod settings;
+mod split;
+mod tally;
+mod text;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use dunlin_common::table::Cells;
+use dunlin_common::text::count;
+use dunlin_common::{Error, Labels, Result};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::choose::{Header, Role, Use};
+use super::filter::Filter;
+use super::{At, Field, Found, Reader, Storage};
+use crate::file::{DataFile, damaged};
+use crate::formats::Wanted;
+use cell::{Look, Missing};
+pub use date::Order;
+use layout::Layout;
+use rows::{Sorted, Sorter};
+pub use settings::Settings;
+use split::{Dialect, Rows};
+use tally::{Judge, Tally};
+use text::{Chunk, Chunks, Coding, Text};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Csv {
+    coding: Coding,
+    dialect: Dialect,
+    /// Offsets in the text: where each block starts, and where the last ends.
+    bounds: Vec<u64>,
+    /// Where those rows start that are neither data nor blank, in order.
+    skipped: Vec<u64>,
+    missing: Missing,
+    first_year: i16,
+}
+
+/// An error whose line is still to be counted.
+struct Problem {
+    offset: u64,
+    message: String,
+    remedy: String,
+}
+
+impl Problem {
+    fn located(self, text: &Text) -> Error {
+        let error = |line| Error::invalid(format!("line {line}: {}", self.message)).remedy(self.remedy);
+        text.line_of(self.offset).map_or_else(|failure| failure, error)
+    }
+}
+
+pub fn format_name(head: &[u8]) -> Option<&'static str> {
+    if head.starts_with(gzip::MAGIC) {
+        return Some("CSV, gzipped");
+    }
+    (text::is_text(head) || text::is_bare_utf16(head)).then_some("CSV")
+}
+
+pub(super) fn index(file: &DataFile, head: &[u8], wanted: Wanted<'_>, settings: Settings) -> Result<Found> {
+    let start = At::start(file)?;
+    let mut coding = Coding::of(&start, head, settings.encoding)?;
+    let mut chunks = coding.chunks(start, file.stamp.bytes);
+    let mut layout = Layout::of(chunks.head()?, &settings, wanted.variable)?;
+    chunks.skip(layout.data_start);
+    let (dialect, mut warnings) = (layout.dialect, std::mem::take(&mut layout.warnings));
+    let header = Header::new(layout.headers.iter().map(|written| cell::text(written, dialect.quote)));
+    let uses = header.choose(wanted, |at| layout.looks[at] != Look::Number)?;
+
+    let filtered = uses.iter().filter(|column| column.role == Role::Filter).map(|column| column.at).collect();
+    let (blocks, mut tallies) = survey(chunks, &Sorter { layout: &layout, settings: &settings, filtered }, &uses)?;
+    let (missing, first_year) = (settings.missing.clone(), settings.first_year.unwrap_or(date::FIRST_YEAR));
+    let mut csv =
+        Csv { coding, dialect, bounds: vec![layout.data_start as u64], skipped: Vec::new(), missing, first_year };
+    let located = |problem: Problem, csv: &Csv| {
+        Text::new(&csv.coding, file).map_or_else(|error| error, |text| problem.located(&text))
+    };
+    let mut sorted = Vec::new();
+    for (end, block) in blocks {
+        let mut block = block.map_err(|problem| located(problem, &csv))?;
+        csv.bounds.push(end);
+        csv.skipped.append(&mut block.skipped);
+        sorted.push(block);
+    }
+    warnings.extend(row_warnings(&sorted));
+
+    let mut judge = |(&column, tally): (&Use, &Tally)| {
+        let (name, layout, settings) = (&header.names[column.at], &layout, &settings);
+        let field = Judge { tally, column, name, layout, settings, warnings: &mut warnings }.field();
+        Ok((column, field.map_err(|problem| located(problem, &csv))?))
+    };
+    let conditions = &wanted.options.conditions;
+    let (chosen, filters) = uses.split_at(uses.len() - conditions.len());
+    let filters: Vec<(Use, Field)> =
+        filters.iter().zip(&tallies[chosen.len()..]).map(&mut judge).collect::<Result<_>>()?;
+    let rows = match Filter::new(conditions, &filters) {
+        filter if filter.is_empty() => sorted.iter().map(|block| block.rows).collect(),
+        filter => csv.open(file)?.survey_kept(&filter, chosen, &mut tallies)?,
+    };
+    let used = chosen.iter().zip(&tallies).map(&mut judge).chain(filters.into_iter().map(Ok)).collect::<Result<_>>()?;
+    Ok(Found { names: header.names, used, rows, storage: Storage::Csv(csv), warnings })
+}
+
+/// Where a block ends, and what it holds.
+type Surveyed = (u64, Result<Sorted, Problem>);
+
+/// One thread at a time cuts off a chunk, and goes through it while the next does.
+fn survey(mut chunks: Chunks, sorter: &Sorter, uses: &[Use]) -> Result<(Vec<Surveyed>, Vec<Tally>)> {
+    let (totals, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+    let survey = |chunk: Chunk| {
+        let mut tallies = vec![Tally::default(); uses.len()];
+        let sorted = sorter.sort(&chunk, |row, offset| {
+            for (column, tally) in uses.iter().zip(&mut tallies) {
+                tally.add(row.cell(column.at), offset, &sorter.settings.missing);
+            }
+        });
+        merge(&mut totals.lock(), tallies);
+        has_failed.fetch_or(sorted.is_err(), Relaxed);
+        (chunk.offset + chunk.text.len() as u64, sorted)
+    };
+    let first = chunks.next(sorter.layout.dialect)?;
+    if first.is_last {
+        return Ok((vec![survey(first)], totals.into_inner()));
+    }
+    let (mut is_over, mut failure) = (false, None);
+    let rest = std::iter::from_fn(|| {
+        (!is_over && !has_failed.load(Relaxed)).then_some(())?;
+        let chunk = chunks.next(sorter.layout.dialect).map_err(|error| failure = Some(error)).ok();
+        is_over = chunk.as_ref().is_none_or(|chunk| chunk.is_last);
+        chunk
+    });
+    let mut blocks: Vec<Surveyed> = std::iter::once(first).chain(rest).par_bridge().map(survey).collect();
+    blocks.sort_by_key(|(end, _)| *end);
+    // How far the cutting got after a bad row depends on the threads, so that row comes first.
+    failure.filter(|_| !has_failed.into_inner()).map_or(Ok((blocks, totals.into_inner())), Err)
+}
+
+fn merge(totals: &mut Vec<Tally>, tallies: Vec<Tally>) {
+    if totals.is_empty() {
+        *totals = tallies;
+    } else {
+        totals.iter_mut().zip(tallies).for_each(|(total, tally)| total.merge(tally));
+    }
+}
+
+fn row_warnings(blocks: &[Sorted]) -> impl Iterator<Item = String> {
+    let left_out = blocks.iter().find_map(|block| block.left_out.1.as_ref()).map(|first| {
+        let rows = count(blocks.iter().map(|block| block.left_out.0).sum(), "row");
+        format!("{rows} of totals or notes left out, starting with `{first}`")
+    });
+    let doubtful = blocks.iter().find_map(|block| block.doubtful.as_ref()).map(|first| {
+        format!("`{first}` was taken as data, though it may be a total: `--csv` takes `totals=keep`, `totals=drop` and `footer=ROWS`")
+    });
+    left_out.into_iter().chain(doubtful)
+}
+
+impl Csv {
+    pub(super) fn open(&self, file: &DataFile) -> Result<Open<'_>> {
+        Ok(Open { csv: self, text: Text::new(&self.coding, file)? })
+    }
+}
+
+pub(super) struct Open<'a> {
+    csv: &'a Csv,
+    text: Text<'a>,
+}
+
+impl Open<'_> {
+    /// Hands each of a block's rows of data to `take`, with its offset.
+    fn rows(&self, block: usize, mut take: impl FnMut(&Rows, u64)) -> Result<()> {
+        let Csv { bounds, skipped, dialect, .. } = self.csv;
+        let text = self.text.read(bounds[block]..bounds[block + 1])?;
+        let mut skipped = skipped[skipped.partition_point(|&offset| offset < bounds[block])..].iter().peekable();
+        let mut row = Rows::new(&text, *dialect);
+        while row.advance().map_err(|_| damaged("its rows are not those that were indexed"))? {
+            let offset = bounds[block] + row.line.start as u64;
+            if skipped.next_if_eq(&&offset).is_none() && !row.is_blank() {
+                take(&row, offset);
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the rows that each block keeps. An odd cell in another row does not count against its column.
+    fn survey_kept(&self, filter: &Filter, chosen: &[Use], tallies: &mut [Tally]) -> Result<Vec<usize>> {
+        let mixed: Vec<usize> = (0..chosen.len()).filter(|&at| tallies[at].is_mixed()).collect();
+        let totals = Mutex::new(mixed.iter().map(|&at| tallies[at].spelling()).collect());
+        let survey = |block: usize| {
+            let (kept, _) = filter.mask(self, block, &[])?;
+            if !mixed.is_empty() {
+                let (mut tallies, mut kept) = (vec![Tally::default(); mixed.len()], kept.iter());
+                self.rows(block, |row, offset| {
+                    if kept.next() == Some(&true) {
+                        for (&at, tally) in mixed.iter().zip(&mut tallies) {
+                            tally.add(row.cell(chosen[at].at), offset, &self.csv.missing);
+                        }
+                    }
+                })?;
+                merge(&mut totals.lock(), tallies);
+            }
+            Ok(kept.iter().filter(|&&kept| kept).count())
+        };
+        let rows = (0..self.csv.bounds.len() - 1).into_par_iter().map(survey).collect();
+        mixed.iter().zip(totals.into_inner()).for_each(|(&at, tally)| tallies[at] = tally);
+        rows
+    }
+}
+
+impl Reader for Open<'_> {
+    fn read(&self, block: usize, fields: &[Field]) -> Result<(usize, Vec<Labels>)> {
+        let Csv { missing, first_year, dialect, .. } = self.csv;
+        let (mut rows, mut columns) = (0, fields.iter().map(Field::no_cells).collect::<Vec<_>>());
+        self.rows(block, |row, _| {
+            rows += 1;
+            for (&Field { at, cells, spelling }, column) in fields.iter().zip(&mut columns) {
+                let cell = row.cell(at as usize);
+                // Indexing found that whatever does not parse is missing, or in a row that is not kept.
+                match column {
+                    Labels::Texts(texts) if missing.has_text(cell) => texts.push(String::new()),
+                    Labels::Texts(texts) => texts.push(cell::text(row.cells()[at as usize], dialect.quote)),
+                    Labels::Numbers(numbers) if missing.has_spelling(cell) => numbers.push(f64::NAN),
+                    Labels::Numbers(times) if cells == Cells::Times => {
+                        let time = date::parse(cell).and_then(|date| date.seconds(spelling.order, *first_year));
+                        times.push(time.unwrap_or(f64::NAN));
+                    }
+                    Labels::Numbers(numbers) => {
+                        let number = number::parse(cell, spelling.decimal_comma).filter(|&x| !missing.has_number(x));
+                        numbers.push(number.unwrap_or(f64::NAN));
+                    }
+                    Labels::Positions(_) => unreachable!("cells are numbers or texts"),
+                }
+            }
+        })?;
+        Ok((rows, columns))
+    }
+}

@@ -1,0 +1,122 @@
+//! Numbers as people write them: with either decimal mark, and with their thousands grouped.
+
+/// Longer ones are read only if they are plain.
+const TIDY_BYTES_MAX: usize = 128;
+
+/// Between thousands, besides the point or comma that is not the decimal mark.
+const GROUP_MARKS: [&[u8]; 7] =
+    [b" ", b"'", b"\xa0", "\u{a0}".as_bytes(), "\u{202f}".as_bytes(), "\u{2009}".as_bytes(), "’".as_bytes()];
+
+/// What a number shows of the decimal mark.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shows {
+    Nothing,
+    Point,
+    Comma,
+    /// Such as `1.234`.
+    PointOrThousands,
+    CommaOrThousands,
+}
+
+#[inline]
+pub fn parse(cell: &[u8], decimal_comma: bool) -> Option<f64> {
+    if decimal_comma {
+        return tidied(cell, b',', b'.').or_else(|| plain(cell).filter(|x| !x.is_finite())).or_else(|| boolean(cell));
+    }
+    plain(cell).or_else(|| tidied(cell, b'.', b',')).or_else(|| boolean(cell))
+}
+
+/// A cell's value if it is a number with either mark. Where it could be both, the mark is decimal.
+#[inline]
+pub fn examine(cell: &[u8]) -> Option<(f64, Shows)> {
+    if let Some(number) = plain(cell) {
+        let Some(point) = cell.iter().position(|&byte| byte == b'.') else { return Some((number, Shows::Nothing)) };
+        let may_group = cell.len() == point + 4 && tidied_digits(cell, b',', b'.', &mut [0; TIDY_BYTES_MAX]).is_some();
+        return Some((number, if may_group { Shows::PointOrThousands } else { Shows::Point }));
+    }
+    match (tidied(cell, b'.', b','), tidied(cell, b',', b'.')) {
+        (Some(point), Some(comma)) if point == comma => Some((point, Shows::Nothing)),
+        (Some(_), Some(comma)) if cell.contains(&b',') => Some((comma, Shows::CommaOrThousands)),
+        (Some(point), Some(_)) => Some((point, Shows::PointOrThousands)),
+        (Some(point), None) => Some((point, Shows::Point)),
+        (None, Some(comma)) => Some((comma, Shows::Comma)),
+        (None, None) => boolean(cell).map(|number| (number, Shows::Nothing)),
+    }
+}
+
+#[inline]
+fn plain(cell: &[u8]) -> Option<f64> {
+    fast_float2::parse(cell).ok()
+}
+
+fn boolean(cell: &[u8]) -> Option<f64> {
+    let is = |word: &[u8]| cell.eq_ignore_ascii_case(word);
+    is(b"true").then_some(1.0).or(is(b"false").then_some(0.0))
+}
+
+fn tidied(cell: &[u8], decimal: u8, group: u8) -> Option<f64> {
+    if cell.first()?.is_ascii_alphabetic() {
+        return None;
+    }
+    let mut buffer = [0; TIDY_BYTES_MAX];
+    plain(tidied_digits(cell, decimal, group, &mut buffer)?)
+}
+
+/// The same number as a program would write it.
+fn tidied_digits<'a>(cell: &[u8], decimal: u8, group: u8, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let mut len = 0;
+    let mut push = |byte: u8| {
+        len += 1;
+        buffer.get_mut(len - 1).map(|slot| *slot = byte)
+    };
+    let mut rest = cell;
+    if let Some((sign, after)) = sign(rest) {
+        push(sign)?;
+        rest = after;
+    }
+    let (starts_with_zero, mut is_first) = (rest.starts_with(b"0"), true);
+    loop {
+        let (digits, after) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        digits.iter().try_for_each(|&digit| push(digit))?;
+        let next = match after.first() {
+            None => None,
+            Some(&mark) if mark == decimal => None,
+            Some(&mark) if mark == group => Some(&after[1..]),
+            Some(_) => GROUP_MARKS.iter().find_map(|mark| after.strip_prefix(*mark)),
+        };
+        let fits = match (is_first, next.is_some()) {
+            (true, true) => (1..=3).contains(&digits.len()) && !starts_with_zero,
+            (true, false) => true,
+            // India's groups are of two, but for the last.
+            (false, true) => digits.len() == 3 || (digits.len() == 2 && after[0] == b','),
+            (false, false) => digits.len() == 3,
+        };
+        fits.then_some(())?;
+        (rest, is_first) = (next.unwrap_or(after), false);
+        if next.is_none() {
+            break;
+        }
+    }
+    let has_fraction = rest.first() == Some(&decimal);
+    while let [byte, after @ ..] = rest {
+        let (byte, after) = match byte {
+            b'0'..=b'9' | b'e' | b'E' => (*byte, after),
+            // Fortran's exponent.
+            b'd' | b'D' if has_fraction => (b'e', after),
+            _ if *byte == decimal => (b'.', after),
+            _ => sign(rest)?,
+        };
+        push(byte)?;
+        rest = after;
+    }
+    Some(&buffer[..len])
+}
+
+fn sign(text: &[u8]) -> Option<(u8, &[u8])> {
+    match text {
+        [sign @ (b'+' | b'-'), rest @ ..] => Some((*sign, rest)),
+        // Unicode's minus, and an en dash in UTF-8 and in Windows-1252.
+        [0xe2, 0x88, 0x92, rest @ ..] | [0xe2, 0x80, 0x93, rest @ ..] | [0x96, rest @ ..] => Some((b'-', rest)),
+        _ => None,
+    }
+}

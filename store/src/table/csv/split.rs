@@ -1,0 +1,214 @@
+//! Splits text into rows and cells, in place and 64 bytes at a time.
+//!
+//! The `csv` crate copies every cell, and lets a quote that is never closed swallow the rows after it.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::cell;
+
+pub const COLUMNS_MAX: usize = 1 << 17;
+
+const LANES: usize = 64;
+
+/// A line end stands for a delimiter or a quote that the file does not have.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Dialect {
+    pub delimiter: u8,
+    pub quote: u8,
+}
+
+/// Why a text cannot be split beyond some position.
+#[derive(Clone, Copy)]
+pub enum Flaw {
+    OpenQuote(usize),
+    TooWide(usize),
+}
+
+/// Empty lines are passed over.
+pub struct Rows<'a> {
+    text: &'a [u8],
+    dialect: Dialect,
+    /// The delimiter, unless only the ends of rows are wanted.
+    splits_at: u8,
+    /// A bit for each byte from `base` on that means something and has not been looked at.
+    mask: u64,
+    base: usize,
+    /// The current row, without its line end.
+    pub line: Range<usize>,
+    next_start: usize,
+    cells: Vec<&'a [u8]>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(text: &'a [u8], dialect: Dialect) -> Self {
+        Self::splitting(text, dialect, dialect.delimiter)
+    }
+
+    /// Each row comes as one cell.
+    pub fn whole(text: &'a [u8], dialect: Dialect) -> Self {
+        Self::splitting(text, dialect, b'\n')
+    }
+
+    fn splitting(text: &'a [u8], dialect: Dialect, splits_at: u8) -> Self {
+        let mut rows =
+            Self { text, dialect, splits_at, mask: 0, base: 0, line: 0..0, next_start: 0, cells: Vec::new() };
+        rows.load();
+        rows
+    }
+
+    /// The current row's cells as they are written, with their spaces and quotes.
+    pub fn cells(&self) -> &[&'a [u8]] {
+        &self.cells
+    }
+
+    pub fn written(&self) -> &'a [u8] {
+        &self.text[self.line.clone()]
+    }
+
+    /// Without spaces and quotes around it, and empty if the row is too short.
+    #[inline]
+    pub fn cell(&self, at: usize) -> &'a [u8] {
+        self.cells.get(at).map_or(&[], |written| cell::bare(written, self.dialect.quote))
+    }
+
+    /// In a table of one column, `""` is how a missing value is written.
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        match self.cells[..] {
+            [only] => cell::trim(only).is_empty(),
+            _ => (0..self.cells.len()).all(|at| self.cell(at).is_empty()),
+        }
+    }
+
+    /// Moves to the next row, if there is one.
+    pub fn advance(&mut self) -> Result<bool, Flaw> {
+        self.cells.clear();
+        let (text, mut start) = (self.text, self.next_start);
+        self.line.start = start;
+        while start <= text.len() {
+            let at = self.next_mark();
+            let byte = text.get(at).copied().unwrap_or(b'\n');
+            let ends_row = byte == b'\n' || byte == b'\r';
+            if !ends_row && byte != self.splits_at {
+                self.pass_quoted(at)?;
+                continue;
+            }
+            if ends_row && at == self.line.start {
+                self.line.start += 1;
+            } else if at > start || self.splits_at != b' ' {
+                self.cells.push(&text[start..at]);
+            }
+            start = at + 1;
+            if self.cells.len() > COLUMNS_MAX {
+                return Err(Flaw::TooWide(self.line.start));
+            }
+            if ends_row && !self.cells.is_empty() {
+                (self.line.end, self.next_start) = (at, start);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A quote opens only at the start of a cell: elsewhere it stands for inches or seconds.
+    fn pass_quoted(&mut self, open: usize) -> Result<(), Flaw> {
+        let Dialect { delimiter, quote } = self.dialect;
+        let is_space = |byte: &&u8| **byte == b' ' && delimiter != b' ';
+        let is_edge = |byte: Option<&u8>| byte.is_none_or(|&byte| [delimiter, b'\n', b'\r'].contains(&byte));
+        if !is_edge(self.text[..open].iter().rev().find(|byte| !is_space(byte))) {
+            return Ok(());
+        }
+        let mut spans_lines = false;
+        loop {
+            let at = self.next_mark();
+            match self.text.get(at) {
+                None => return Err(Flaw::OpenQuote(open)),
+                Some(b'\n' | b'\r') => spans_lines = true,
+                Some(&byte) if byte != quote => {}
+                Some(_) if self.text.get(at + 1) == Some(&quote) => _ = self.next_mark(),
+                // A stray quote that the next quoted cell seems to close would hide the rows between.
+                Some(_) if spans_lines && !is_edge(self.text[at + 1..].iter().find(|byte| !is_space(byte))) => {
+                    return Err(Flaw::OpenQuote(open));
+                }
+                Some(_) => return Ok(()),
+            }
+        }
+    }
+
+    /// The position of the next delimiter, quote or line end, or else the text's length.
+    #[inline(always)]
+    fn next_mark(&mut self) -> usize {
+        while self.mask == 0 {
+            if self.base + LANES >= self.text.len() {
+                return self.text.len();
+            }
+            self.base += LANES;
+            self.load();
+        }
+        let at = self.base + self.mask.trailing_zeros() as usize;
+        self.mask &= self.mask - 1;
+        at
+    }
+
+    fn load(&mut self) {
+        let (rest, mut padded) = (&self.text[self.base..], [b'0'; LANES]);
+        let bytes = rest.first_chunk::<LANES>().unwrap_or_else(|| {
+            padded[..rest.len()].copy_from_slice(rest);
+            &padded
+        });
+        // This form becomes vector comparisons.
+        let (delimiter, quote, mut flags) = (self.splits_at, self.dialect.quote, [0u8; LANES]);
+        for (flag, &byte) in flags.iter_mut().zip(bytes) {
+            *flag = u8::from((byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r'));
+        }
+        // The product gathers the low bits of eight bytes in its top byte.
+        let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        self.mask = flags.as_chunks().0.iter().rev().fold(0, |mask, eight| mask << 8 | gather(eight));
+    }
+}
+
+/// Where the last whole row ends, after its line end.
+pub fn last_row_end(text: &[u8], dialect: Dialect) -> Option<usize> {
+    if dialect.quote == b'\n' || memchr::memchr(dialect.quote, text).is_none() {
+        return memchr::memrchr2(b'\n', b'\r', text).map(|at| at + 1);
+    }
+    let (mut rows, mut end) = (Rows::whole(text, dialect), None);
+    while rows.advance().unwrap_or(false) && rows.line.end < text.len() {
+        end = Some(rows.line.end + 1);
+    }
+    end
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_what_the_csv_crate_writes() {
+        let (mut rng, dialect) = (fastrand::Rng::with_seed(1), Dialect { delimiter: b',', quote: b'"' });
+        for _ in 0..300 {
+            let (height, width) = (rng.usize(1..20), rng.usize(1..6));
+            let mut text = || {
+                let inner: String = (0..rng.usize(..30))
+                    .map(|_| rng.choice("ab, \"\r\né".chars().collect::<Vec<_>>()).unwrap())
+                    .collect();
+                format!("<{inner}>")
+            };
+            let table: Vec<Vec<String>> = (0..height).map(|_| (0..width).map(|_| text()).collect()).collect();
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            table.iter().for_each(|row| writer.write_record(row).unwrap());
+            let bytes = writer.into_inner().unwrap();
+            let cut = last_row_end(&bytes[..rng.usize(..bytes.len())], dialect).unwrap_or(0);
+            let mut read: Vec<Vec<String>> = Vec::new();
+            for half in [&bytes[..cut], &bytes[cut..]] {
+                let mut rows = Rows::new(half, dialect);
+                while rows.advance().ok().unwrap() {
+                    read.push(rows.cells().iter().map(|written| cell::text(written, b'"')).collect());
+                }
+            }
+            assert_eq!(read, table);
+        }
+    }
+}
