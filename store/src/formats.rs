@@ -8,7 +8,7 @@ use dunlin_common::{Error, Result};
 
 use crate::file::{DataFile, damaged};
 use crate::source::{Source, Variable};
-use crate::{cf, netcdf, npy, table};
+use crate::{cf, grib, netcdf, npy, table};
 
 /// Enough to tell the format, and to hold the usual .npy header.
 const HEAD_BYTES: usize = 256;
@@ -36,6 +36,7 @@ pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
             head if head.starts_with(npy::MAGIC) => npy::describe(file, head),
             head => match netcdf::open(file, head)? {
                 Some(container) => cf::describe(file, &*container, wanted.variable, as_set),
+                None if grib::is_grib(file)? => grib::describe(file, wanted),
                 None if table::format_name(head).is_some() => table::describe(file, head, wanted),
                 None => Err(unsupported(head)),
             },
@@ -93,6 +94,7 @@ pub fn contents(path: &Path, options: &FileOptions) -> Result<Contents> {
                     let variables = cf::variables(&*container, options.holds == Holds::Set)?;
                     Ok(Contents::named(container.format(), variables))
                 }
+                None if grib::is_grib(file)? => grib::contents(file, &options.conditions),
                 None => table::format_name(head).map(Contents::whole).ok_or_else(|| unsupported(head)),
             },
         }
@@ -112,7 +114,8 @@ fn unsupported(head: &[u8]) -> Error {
     ];
     let format = known.iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, name)| *name);
     // A bulletin's heading may come before a GRIB message.
-    let format = format.or(head.windows(4).any(|bytes| bytes == b"GRIB").then_some("GRIB"));
+    let format =
+        format.or(head.windows(4).any(|bytes| bytes == b"GRIB").then_some("GRIB, damaged or in another edition"));
     let message = match format {
         Some(format) => format!("the file is {format}, which is not supported"),
         None => "the file is damaged, or is neither NetCDF nor .npy".into(),

@@ -113,7 +113,7 @@ pub fn index_showing(selection: &Selection, progress: &Progress) -> Result<Index
 
 pub fn index_found(origin: Origin, found: &[Found], progress: &Progress) -> Result<Indexed> {
     let entries = progress.each(found, |found| origin.read(found).map(Arc::new))?;
-    Ok(Indexed::first(origin, entries))
+    Indexed::first(origin, entries)
 }
 
 /// At least one file.
@@ -132,10 +132,11 @@ impl Indexed {
         Self { origin, entries, refused: Vec::new(), listing: OnceLock::new() }
     }
 
-    pub(crate) fn first(origin: Origin, entries: Vec<Arc<Entry>>) -> Self {
+    pub(crate) fn first(origin: Origin, entries: Vec<Arc<Entry>>) -> Result<Self> {
+        crate::grib::check_some_field(entries.iter().map(|entry| &entry.header.source), origin.wanted())?;
         let contents = entries.first().and_then(|entry| contents(&origin.path(entry.name()), &origin.options).ok());
         let format = contents.map(|contents| contents.format).unwrap_or_default();
-        Self::new(Arc::new(Origin { format, ..origin }), entries)
+        Ok(Self::new(Arc::new(Origin { format, ..origin }), entries))
     }
 
     pub fn listing(&self) -> &Listing {

@@ -10,6 +10,7 @@ mod entry;
 mod file;
 mod folder;
 mod formats;
+mod grib;
 mod index;
 mod inspect;
 mod netcdf;

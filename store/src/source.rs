@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode::Scalar;
 use crate::file::DataFile;
+use crate::grib::Cube;
 use crate::netcdf;
 use crate::stored::{Stored, readable_whole};
 use crate::table::Table;
@@ -33,6 +34,7 @@ pub enum Source {
     /// Bytes that are handed on unread.
     Opaque,
     Numbers(Stored),
+    Grib(Cube),
     /// Texts of one length along the last axis, padded with zeros: UTF-8 bytes, or 32-bit code points.
     Characters(Stored),
     /// NetCDF-4 strings. They lie in heaps, so the library has to find them again.
@@ -85,6 +87,7 @@ impl Source {
             Self::Opaque => Err(Error::invalid("it was published as a file, which has no numbers")),
             Self::Numbers(stored) => Ok(Box::new(stored)),
             Self::Table(table) => table.blocks(file, columns),
+            Self::Grib(cube) => Ok(Box::new(cube)),
             Self::Characters(_) | Self::Strings { .. } => Err(not_numbers()),
         }
     }

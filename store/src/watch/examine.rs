@@ -106,7 +106,7 @@ pub fn index_for_watching(selection: &Selection, check: Option<Check>, progress:
             .in_file(&found[0].file)
             .remedy("publish once at least one file is complete")),
         (Some(_), _) => {
-            let mut indexed = Indexed::first(origin, entries);
+            let mut indexed = Indexed::first(origin, entries)?;
             indexed.refused = refused;
             Ok(indexed)
         }

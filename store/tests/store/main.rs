@@ -1,6 +1,7 @@
 //! The store's tests, on real files.
 
 mod damage;
+mod grib;
 mod patterns;
 mod publishing;
 mod python;
