@@ -7,7 +7,7 @@ use std::process::Command;
 
 use dunlin_common::Result;
 use dunlin_common::options::FileOptions;
-use dunlin_store::Indexed;
+use dunlin_store::{Indexed, Progress};
 use serde::Deserialize;
 
 use crate::skip::skipped;
@@ -20,7 +20,7 @@ struct Case {
     pattern: String,
     conditions: Vec<String>,
     refusal: Option<String>,
-    /// How many things `contents` finds in the file.
+    /// How many things a survey finds in the file.
     choices: Option<usize>,
     warning: Option<String>,
     values: Option<PathBuf>,
@@ -49,12 +49,10 @@ fn assert_close(got: &[f64], expected: &Path, slack: f64, what: &str) {
 fn check(case: &Case) {
     let what = format!("{} {:?}", case.pattern, case.conditions);
     if let Some(count) = case.choices {
-        let contents = dunlin_store::contents(&case.folder.join(&case.pattern), &FileOptions::default()).unwrap();
-        assert_eq!(contents.choices.len(), count, "{what}");
-        for choice in contents.choices {
-            let options = FileOptions { conditions: choice.conditions, ..Default::default() };
-            index_with(&case.folder, &format!("{}#{}", case.pattern, choice.variable.unwrap()), options).unwrap();
-        }
+        let (glob, progress) = (case.folder.join(&case.pattern).display().to_string(), Progress::default());
+        let subjects = dunlin_store::survey(&[glob], &FileOptions::default(), &progress).unwrap().subjects;
+        assert_eq!(subjects.len(), count, "{what}");
+        assert!(subjects.iter().all(|subject| subject.index(&progress).is_ok()), "{what}");
     }
     let indexed = index_where(&case.folder, &case.pattern, &case.conditions);
     if let Some(words) = &case.refusal {
