@@ -68,8 +68,12 @@ impl Stamp {
         Self { bytes, modified, identity: Identity::Inode(metadata.ino(), metadata.ctime(), metadata.ctime_nsec()) }
     }
 
+    pub fn version(self) -> Version {
+        Version { bytes: self.bytes, modified: self.modified }
+    }
+
     pub fn could_be(self, other: Self) -> bool {
-        (self.bytes, self.modified) == (other.bytes, other.modified)
+        self.version() == other.version()
     }
 }
 
@@ -187,7 +191,7 @@ fn vanished() -> Error {
         .remedy("put it back, or have its site withdraw it with `dunlin unpublish NAME --vanished`")
 }
 
-fn unreadable(error: io::Error) -> Error {
+pub fn unreadable(error: io::Error) -> Error {
     match error.kind() {
         ErrorKind::NotFound => vanished(),
         ErrorKind::UnexpectedEof => damaged("it is truncated"),

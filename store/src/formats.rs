@@ -8,6 +8,7 @@ use dunlin_common::{Error, Result};
 
 use crate::file::{DataFile, damaged};
 use crate::source::{Source, Variable};
+use crate::zarr::Zarr;
 use crate::{cf, grib, netcdf, npy, table};
 
 /// Enough to tell the format, and to hold the usual .npy header.
@@ -30,6 +31,9 @@ pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
     }
     let as_set = wanted.options.holds == Holds::Set;
     let variable = file.steadily(|| {
+        if let Some(store) = &file.store {
+            return cf::describe(file, &Zarr::open(store)?, wanted.variable, as_set);
+        }
         let head = file.head(HEAD_BYTES)?;
         match &head[..] {
             [] => Err(damaged("it is empty")),
@@ -84,16 +88,19 @@ pub fn contents(path: &Path, options: &FileOptions) -> Result<Contents> {
         return Ok(Contents::whole("opaque"));
     }
     let file = &DataFile::open(path)?;
+    let listed = |container: &dyn cf::Container| {
+        Ok(Contents::named(container.format(), cf::variables(container, options.holds == Holds::Set)?))
+    };
     file.steadily(|| {
+        if let Some(store) = &file.store {
+            return listed(&Zarr::open(store)?);
+        }
         let head = file.head(HEAD_BYTES)?;
         match &head[..] {
             [] => Err(damaged("it is empty")),
             head if head.starts_with(npy::MAGIC) => Ok(Contents::whole(".npy")),
             head => match netcdf::open(file, head)? {
-                Some(container) => {
-                    let variables = cf::variables(&*container, options.holds == Holds::Set)?;
-                    Ok(Contents::named(container.format(), variables))
-                }
+                Some(container) => listed(&*container),
                 None if grib::is_grib(file)? => grib::contents(file, &options.conditions),
                 None => table::format_name(head).map(Contents::whole).ok_or_else(|| unsupported(head)),
             },
@@ -127,7 +134,7 @@ fn opaque(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
     if wanted.variable.is_some() || !wanted.options.conditions.is_empty() {
         return Err(Error::invalid("`--as file` takes the whole file").remedy("leave out `#VARIABLE` and `--where`"));
     }
-    if !file.handle.metadata()?.is_file() {
+    if file.store.is_some() {
         return Err(Error::invalid("`--as file` takes no folders").remedy("match the files in it"));
     }
     let (form, shape, coords, warnings) = Default::default();

@@ -80,7 +80,7 @@ fn parse(header: &str) -> Option<(&str, bool, Vec<usize>)> {
 }
 
 /// The encoding of a type such as `<f4`, and for a text its number of characters.
-fn element(descr: &str) -> Result<(Encoding, Option<usize>)> {
+pub fn element(descr: &str) -> Result<(Encoding, Option<usize>)> {
     let mut code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr).chars();
     let (kind, size) = (code.next(), code.as_str().parse::<usize>().ok());
     let (scalar, characters) = match (kind, size) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dunlin_common::{Coord, Error, Result, Set, pieces::Form};
 use serde::{Deserialize, Serialize};
 
+use crate::chunks::{Chunked, Cursors};
 use crate::decode::Scalar;
 use crate::file::DataFile;
 use crate::grib::Cube;
@@ -44,6 +45,11 @@ pub enum Source {
         missing: Option<String>,
     },
     Table(Box<Table>),
+    /// Zarr's strings, and the one that fills absent chunks.
+    Prefixed {
+        chunked: Box<Chunked>,
+        fill: String,
+    },
 }
 
 /// A file's numbers, in blocks that tile them exactly once. Several threads may read at once.
@@ -58,37 +64,44 @@ pub trait Blocks: Send + Sync {
     fn read(&self, file: &DataFile, block: usize, values: &mut [f64]) -> Result<()>;
 }
 
-impl Blocks for &Stored {
+struct StoredBlocks<'a>(&'a Stored, Cursors);
+
+impl Blocks for StoredBlocks<'_> {
     fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.0.shape
     }
 
     fn count(&self) -> usize {
-        self.blocks()
+        self.0.blocks()
     }
 
     fn region(&self, block: usize) -> Vec<Range<usize>> {
-        Stored::region(self, block)
+        self.0.region(block)
     }
 
     fn read(&self, file: &DataFile, block: usize, values: &mut [f64]) -> Result<()> {
-        Stored::read(self, file, &Stored::region(self, block), values)
+        self.0.read(file, &self.1, &self.0.region(block), values)
     }
 }
 
 impl Source {
     pub fn check_numbers(&self) -> Result<()> {
-        if matches!(self, Self::Characters(_) | Self::Strings { .. }) { Err(not_numbers()) } else { Ok(()) }
+        if matches!(self, Self::Characters(_) | Self::Strings { .. } | Self::Prefixed { .. }) {
+            Err(not_numbers())
+        } else {
+            Ok(())
+        }
     }
 
     /// `columns` is for tables.
     pub fn blocks(&self, file: &DataFile, columns: &[String]) -> Result<Box<dyn Blocks + '_>> {
         match self {
             Self::Opaque => Err(Error::invalid("it was published as a file, which has no numbers")),
-            Self::Numbers(stored) => Ok(Box::new(stored)),
             Self::Table(table) => table.blocks(file, columns),
             Self::Grib(cube) => Ok(Box::new(cube)),
             Self::Characters(_) | Self::Strings { .. } => Err(not_numbers()),
+            Self::Numbers(stored) => Ok(Box::new(StoredBlocks(stored, Cursors::default()))),
+            Self::Characters(_) | Self::Strings { .. } | Self::Prefixed { .. } => Err(not_numbers()),
         }
     }
 
@@ -103,6 +116,7 @@ impl Source {
                 }
                 Ok(codes.chunks(width).map(|codes| text(codes, stored.encoding.scalar)).collect())
             }
+            Self::Prefixed { chunked, fill } => crate::zarr::read_strings(file, chunked, fill),
             Self::Strings { dataset, shape, missing } => {
                 let mut texts = netcdf::read_strings(file, dataset, shape)?;
                 texts.iter_mut().filter(|text| Some(&**text) == missing.as_ref()).for_each(String::clear);

@@ -5,11 +5,10 @@ use std::ops::Range;
 
 use dunlin_common::grid::lengths;
 use dunlin_common::{Error, Result, grid};
-use libdeflater::Decompressor;
 use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
 use serde::{Deserialize, Serialize};
 
-use crate::chunks::Chunked;
+use crate::chunks::{Chunked, Cursors, Unfilter};
 use crate::decode::Encoding;
 use crate::file::{DataFile, damaged};
 
@@ -24,6 +23,9 @@ pub const SPAN_BYTES: u64 = 1 << 20;
 
 /// The most values that are read whole: a coordinate's, or the characters of a text variable.
 pub const WHOLE_VALUES_MAX: usize = 1 << 27;
+
+/// The most cells that an array may have without storing them. A damaged shape could make a run endless.
+const UNWRITTEN_VALUES_MAX: usize = 1 << 33;
 
 /// A thread keeps buffers up to this size for its next block.
 const KEPT_BYTES_MAX: usize = 64 << 20;
@@ -55,15 +57,16 @@ pub struct Stored {
     layout: Layout,
     /// The shape of a block that no edge cuts short.
     tile: Vec<usize>,
+    /// Set if a tile is one large chunk, and its slabs of this shape are the blocks.
+    slab: Option<Vec<usize>>,
 }
 
 /// What a thread reuses from block to block.
 #[derive(Default)]
 pub struct Scratch {
     pub read: Vec<u8>,
-    pub stages: [Vec<u8>; 2],
     pub values: Vec<f64>,
-    pub inflater: Decompressor,
+    pub unfilter: Unfilter,
 }
 
 thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
@@ -109,13 +112,26 @@ pub fn place(source: ArrayViewD<'_, f64>, region: &[Range<usize>], shape: &[usiz
     target.slice_each_axis_mut(|axis| Slice::from(region[axis.axis.index()].clone())).assign(&source);
 }
 
+/// Fails if an array has far more cells than the `written` ones.
+pub fn check_unwritten(shape: &[usize], written: usize) -> Result<()> {
+    if grid::volume(shape).is_some_and(|cells| cells.saturating_sub(written) <= UNWRITTEN_VALUES_MAX) {
+        return Ok(());
+    }
+    let limit = format!("over the limit of {UNWRITTEN_VALUES_MAX} cells that were never written");
+    Err(Error::invalid(format!("the array of shape {shape:?} is {limit}"))
+        .remedy("check its shape, or cut it down to what was written"))
+}
+
 impl Stored {
-    pub fn new(shape: Vec<usize>, encoding: Encoding, layout: Layout) -> Result<Self> {
+    pub fn check_shape(shape: &[usize]) -> Result<()> {
         // Lengths of zero are left out, as they would hide absurd ones beside them.
         let lengths: Vec<usize> = shape.iter().map(|&len| len.max(1)).collect();
-        if bytes_of(&lengths, 2 * size_of::<f64>()).is_none() {
-            return Err(damaged(format!("no array can have the shape {shape:?}")));
-        }
+        let bytes = bytes_of(&lengths, 2 * size_of::<f64>());
+        bytes.map(drop).ok_or_else(|| damaged(format!("no array can have the shape {shape:?}")))
+    }
+
+    pub fn new(shape: Vec<usize>, encoding: Encoding, layout: Layout) -> Result<Self> {
+        Self::check_shape(&shape)?;
         let cell = vec![1; shape.len()];
         let tile = match &layout {
             Layout::Chunked(chunked) => tile(&shape, &chunked.chunk, BLOCK_VALUES / 2),
@@ -125,28 +141,60 @@ impl Stored {
             }
             _ => tile(&shape, &cell, BLOCK_VALUES),
         };
-        Ok(Self { shape, encoding, layout, tile })
+        let slab = if let Layout::Chunked(chunked) = &layout { chunked.slab() } else { None };
+        Ok(Self { shape, encoding, layout, tile, slab })
     }
 
-    pub fn blocks(&self) -> usize {
-        self.shape.iter().zip(&self.tile).map(|(len, &tile)| len.div_ceil(tile)).product()
+    pub fn chunked(&self) -> Option<&Chunked> {
+        if let Layout::Chunked(chunked) = &self.layout { Some(chunked) } else { None }
     }
 
-    pub fn region(&self, mut block: usize) -> Vec<Range<usize>> {
-        let mut region = vec![0..0; self.shape.len()];
-        for ((range, &len), &tile) in region.iter_mut().zip(&self.shape).zip(&self.tile).rev() {
+    /// How many tiles cover a shape.
+    pub fn tiles(shape: &[usize], tile: &[usize]) -> usize {
+        shape.iter().zip(tile).map(|(len, &tile)| len.div_ceil(tile)).product()
+    }
+
+    pub fn nth_tile(shape: &[usize], tile: &[usize], mut nth: usize) -> Vec<Range<usize>> {
+        let mut region = vec![0..0; shape.len()];
+        for ((range, &len), &tile) in region.iter_mut().zip(shape).zip(tile).rev() {
             let tiles = len.div_ceil(tile);
-            let start = block % tiles * tile;
+            let start = nth % tiles * tile;
             *range = start..len.min(start + tile);
-            block /= tiles;
+            nth /= tiles;
         }
         region
     }
 
-    pub fn read(&self, file: &DataFile, region: &[Range<usize>], values: &mut [f64]) -> Result<()> {
+    pub fn blocks(&self) -> usize {
+        let slabs = self.slab.as_ref().map_or(1, |slab| Self::tiles(&self.tile, slab));
+        Self::tiles(&self.shape, &self.tile) * slabs
+    }
+
+    /// A chunk's slabs follow one another as they are stored. Those beyond the array's edge are empty.
+    pub fn region(&self, block: usize) -> Vec<Range<usize>> {
+        let (Some(slab), Some(chunked)) = (&self.slab, self.chunked()) else {
+            return Self::nth_tile(&self.shape, &self.tile, block);
+        };
+        let slabs = Self::tiles(&self.tile, slab);
+        let mut region = Self::nth_tile(&self.shape, &self.tile, block / slabs);
+        let inner = Self::nth_tile(&chunked.as_stored(&self.tile), &chunked.as_stored(slab), block % slabs);
+        for (&axis, inner) in chunked.order.iter().zip(inner) {
+            let Range { start, end } = region[axis];
+            region[axis] = end.min(start + inner.start)..end.min(start + inner.end);
+        }
+        region
+    }
+
+    /// `cursors` are shared by the reads of one open file.
+    pub fn read(&self, file: &DataFile, cursors: &Cursors, region: &[Range<usize>], values: &mut [f64]) -> Result<()> {
         SCRATCH.with_borrow_mut(|scratch| {
-            let outcome = self.read_with(file, region, values, scratch);
-            let sizes = [scratch.read.len(), scratch.stages[0].len(), size_of_val(&scratch.values[..])];
+            let outcome = match (&self.slab, self.chunked()) {
+                (Some(slab), Some(chunked)) => {
+                    chunked.read_slab((file, cursors), &self.encoding, (region, slab), values, scratch)
+                }
+                _ => self.read_with(file, region, values, scratch),
+            };
+            let sizes = [scratch.read.len(), scratch.unfilter.stages[0].len(), size_of_val(&scratch.values[..])];
             if sizes.iter().any(|&bytes| bytes > KEPT_BYTES_MAX) {
                 *scratch = Scratch::default();
             }
@@ -177,7 +225,7 @@ impl Stored {
             }
             Layout::Records { offset, stride } => {
                 let start = offset + region[0].start as u64 * stride + (flat_index(corner().skip(1)) * width) as u64;
-                let bytes = room(&mut scratch.stages[0], values.len() * width);
+                let bytes = room(&mut scratch.unfilter.stages[0], values.len() * width);
                 gather(file, start, *stride, region[0].len(), bytes, &mut scratch.read)?;
                 self.encoding.decode(bytes, false, values);
             }
@@ -204,11 +252,11 @@ impl Stored {
         file: &DataFile,
         mut visit: impl FnMut(&[Range<usize>], &[f64]) -> Result<()>,
     ) -> Result<()> {
-        let mut buffer = Vec::new();
+        let (mut buffer, cursors) = (Vec::new(), Cursors::default());
         (0..self.blocks()).try_for_each(|block| {
             let region = self.region(block);
             let values = room(&mut buffer, region.iter().map(Range::len).product());
-            self.read(file, &region, values)?;
+            self.read(file, &cursors, &region, values)?;
             visit(&region, values)
         })
     }

@@ -32,6 +32,11 @@ impl Survey<'_> {
             let Grid { dims, shape, .. } = grid_of(&member.variable, &grid.dims);
             let fits =
                 dims.iter().zip(&shape).all(|(dim, &len)| grid.axis(dim).is_some_and(|at| grid.shape[at] == len));
+            let is_alongside = member.scope.path == data.scope.path && dims.iter().all(|dim| grid.axis(dim).is_some());
+            if !fits && is_alongside {
+                return Err(Error::invalid(format!("the coordinate `{name}` and the variable differ in length"))
+                    .remedy("if it is still being appended to, wait until that is done"));
+            }
             if fits && (!must_be_own || dims == [name]) && coords.iter().all(|coord| coord.name != name) {
                 let coord = Coord { dims, shape, ..Coord::along(name, Labels::Positions(0..0)) };
                 coords.push(Arc::new(self.label(&member, coord, is_climatology)?));

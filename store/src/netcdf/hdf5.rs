@@ -18,24 +18,18 @@ use netcdf_reader::{NcAttrValue, NcAttribute, NcMetadataMode, NcType, NcVariable
 
 use super::stored_shape;
 use crate::cf::{Container, Scope, packing, text_attribute};
-use crate::chunks::{Chunk, Chunked, Filter};
+use crate::chunks::{CHUNK_BYTES_MAX, Chunk, Chunked, FILTERS_MAX, Filter};
 use crate::decode::Encoding;
 use crate::file::{DataFile, damaged};
 use crate::source::Source;
-use crate::stored::{Layout, Stored, bytes_of, readable_whole};
+use crate::stored::{Layout, Stored, bytes_of, check_unwritten, readable_whole};
 
 /// Headers are many small records, which are read through a cache of pages.
 const PAGE_BYTES: usize = 8 << 10;
 const PAGES: usize = 128;
 
-/// A chunk is decoded whole. NetCDF's own default is 16 MiB at most.
-const CHUNK_BYTES_MAX: u64 = 1 << 30;
-
-/// No deflate stream expands by more than this factor.
-const DEFLATE_RATIO_MAX: u64 = 1032;
-
-/// How many more cells a variable may have than its file could hold: those that were never written.
-const UNWRITTEN_VALUES_MAX: u64 = 1 << 32;
+/// A dataset's layout is among the first messages of its header.
+const HEADER_START_BYTES: u64 = 4 << 10;
 
 /// Code 1 of the fill value message, which HDF5 defines as "never" and this version of the library misnames.
 const NEVER_FILLED: FillTime = FillTime::Always;
@@ -93,10 +87,7 @@ impl Container for Hdf5 {
         let dataset = self.0.dataset(path).map_err(damaged)?;
         self.check_understood(&dataset, variable)?;
         let shape = stored_shape(variable);
-        let cells_max = file.stamp.bytes.saturating_mul(DEFLATE_RATIO_MAX).saturating_add(UNWRITTEN_VALUES_MAX);
-        if bytes_of(&shape, 1).is_none_or(|cells| cells > cells_max) {
-            return Err(damaged(format!("`{path}` has the shape {shape:?}, far beyond what was written")));
-        }
+        Stored::check_shape(&shape)?;
         if variable.dtype == NcType::String {
             let missing = text_attribute(&variable.attributes, "_FillValue");
             return Ok(Source::Strings { dataset: path.into(), shape, missing });
@@ -158,14 +149,17 @@ impl Hdf5 {
         let may_grow = |axis: usize| dataset.max_dims().is_some_and(|limits| limits.get(axis) == Some(&u64::MAX));
         let fits = |axis: usize| extent[axis] == shape[axis] || (extent[axis] < shape[axis] && may_grow(axis));
         let inconsistent = || damaged(format!("the size of `{name}` does not fit its dimensions"));
-        if !(0..extent.len()).all(fits) || dataset.raw_element_size().ok() != Some(width) || filters.len() > 32 {
+        if !(0..extent.len()).all(fits) || dataset.raw_element_size().ok() != Some(width) || filters.len() > FILTERS_MAX
+        {
             return Err(inconsistent());
         }
         let bytes = bytes_of(shape, width);
         let absent = if filled { fill_value(dataset, encoding) } else { f64::NAN };
         match layout.ok_or_else(inconsistent)? {
             DataLayout::Compact { data } if Some(data.len() as u64) == bytes => Ok(Layout::Inline(data.clone())),
-            DataLayout::Contiguous { address, .. } if self.is_unwritten(*address) => Ok(Layout::Constant(absent)),
+            DataLayout::Contiguous { address, .. } if self.is_unwritten(*address) => {
+                check_unwritten(shape, 0).map(|()| Layout::Constant(absent))
+            }
             DataLayout::Contiguous { address, size } if Some(*size) == bytes => {
                 let offset = self.in_file(*address);
                 file.require_bytes(offset.checked_add(*size))?;
@@ -185,12 +179,55 @@ impl Hdf5 {
                 let mut entries =
                     self.entries(dataset, *address, dims, chunk_indexing.as_ref(), width).map_err(damaged)?;
                 entries.iter_mut().for_each(|entry| entry.address = self.in_file(entry.address));
-                let mut chunked = Chunked { chunk, extent, filters, table: Vec::new(), absent };
+                let mut chunked = Chunked::new(chunk, extent, filters, absent);
+                if chunk_indexing.is_some() {
+                    self.mark_unfiltered_edges(file, dataset, &chunked, chunk_bytes, &mut entries)?;
+                }
                 chunked.table = table(file, &chunked, chunk_bytes, &entries)?;
+                chunked.check_written()?;
+                check_unwritten(shape, chunked.extent.iter().product())?;
                 Ok(Layout::Chunked(Box::new(chunked)))
             }
             _ => Err(inconsistent()),
         }
+    }
+
+    /// A flag of the layout message, which the library drops, leaves the chunks that overhang an edge unfiltered.
+    fn mark_unfiltered_edges(
+        &self,
+        file: &DataFile,
+        dataset: &Dataset,
+        chunked: &Chunked,
+        chunk_bytes: u64,
+        entries: &mut [ChunkEntry],
+    ) -> Result<()> {
+        let could_be_plain = |entry: &&mut ChunkEntry| {
+            let mut axes = entry.offsets.iter().zip(&chunked.chunk).zip(&chunked.extent);
+            entry.size == chunk_bytes
+                && axes.any(|((&start, &chunk), &len)| (start as usize).saturating_add(chunk) > len)
+        };
+        let suspects: Vec<&mut ChunkEntry> = entries.iter_mut().filter(could_be_plain).collect();
+        if chunked.filters.is_empty() || suspects.is_empty() {
+            return Ok(());
+        }
+        let start = self.in_file(dataset.address());
+        let mut header = vec![0; HEADER_START_BYTES.min(file.stamp.bytes.saturating_sub(start)) as usize];
+        file.read_at(start, &mut header)?;
+        // The message has its version, class, flags, the number of lengths, their width, and the lengths.
+        let flags = (0..header.len()).find_map(|at| match header[at..] {
+            [4 | 5, 2, flags @ 0..4, count, width @ 1..=8, ref lengths @ ..]
+                if usize::from(count) >= chunked.chunk.len() =>
+            {
+                let encoded =
+                    chunked.chunk.iter().flat_map(|&len| (len as u64).to_le_bytes().into_iter().take(width.into()));
+                lengths.starts_with(&encoded.collect::<Vec<u8>>()).then_some(flags)
+            }
+            _ => None,
+        });
+        if flags.ok_or_else(|| unsupported(dataset.name(), "may have unfiltered chunks at its edges"))? & 1 == 1 {
+            suspects.into_iter().for_each(|entry| entry.filter_mask = u32::MAX);
+        }
+        Ok(())
     }
 
     /// Addresses count from the end of the user block.
@@ -271,7 +308,7 @@ fn table(file: &DataFile, chunked: &Chunked, chunk_bytes: u64, entries: &[ChunkE
         let placed = axes.all(|((start, &chunk), &extent)| start < extent && start.is_multiple_of(chunk));
         // Some indexes give no size for a chunk without filters.
         let bytes = if chunked.filters.is_empty() && entry.size == 0 { chunk_bytes } else { entry.size };
-        if !placed || bytes.saturating_mul(DEFLATE_RATIO_MAX) < chunk_bytes {
+        if !placed || bytes == 0 {
             return Err(corrupt());
         }
         file.require_bytes(entry.address.checked_add(bytes))?;
@@ -302,17 +339,18 @@ fn fill_value(dataset: &Dataset, encoding: &Encoding) -> f64 {
 fn filter(described: &FilterDescription, width: usize) -> Result<Filter> {
     let name = match described.id {
         1 => return Ok(Filter::Deflate),
-        2 if described.client_data == [width as u32] => return Ok(Filter::Shuffle),
+        2 if described.client_data == [width as u32] => return Ok(Filter::Shuffle(width)),
         2 => return Err(damaged("its values are shuffled as if they had another size")),
         3 => return Ok(Filter::Fletcher32),
+        307 => return Ok(Filter::Bzip2),
+        32001 if described.client_data.get(6) == Some(&3) => "blosc with snappy",
+        32001 => return Ok(Filter::Blosc),
+        32015 => return Ok(Filter::Zstd),
         4 => "szip",
         5 => "nbit",
         6 => "scaleoffset",
-        307 => "bzip2",
         32000 => "lzf",
-        32001 => "blosc",
         32004 => "lz4",
-        32015 => "zstd",
         _ => described.name.as_deref().unwrap_or("unknown"),
     };
     Err(unsupported("the variable", &format!("uses the filter {name} (number {})", described.id)))

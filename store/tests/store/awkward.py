@@ -1,5 +1,7 @@
 """Files that use the corners of each format, written by the real libraries."""
 
+import ctypes
+
 import h5netcdf
 import h5py
 import netCDF4
@@ -136,6 +138,44 @@ def chunk_indexes(cases):
         cases.add(path, "plain", refusal="plain HDF5")
 
 
+def plugins(cases):
+    values = np.arange(6000, dtype="f4").reshape(60, 100) // 7
+    for name in ("zstd", "bzip2", "blosc_lz", "blosc_lz4", "blosc_zlib", "blosc_zstd"):
+        with create(path := cases.scratch / f"small_{name}.nc", y=60, x=100) as nc:
+            put(nc, "tas", ("y", "x"), values, compression=name, chunksizes=(32, 100))
+        with h5py.File(path) as f:
+            assert f["tas"].id.get_storage_size() < values.nbytes / 2
+        cases.every_variable(path)
+
+
+def hdf5_options(cases):
+    """A user block, and chunks at the edges that skip the filters."""
+    values = noise((9, 11), "f4")
+    # h5py does not wrap this call, but its modules link to the library that has it.
+    set_options = ctypes.CDLL(h5py.h5p.__file__).H5Pset_chunk_opts
+    with h5py.File(path := cases.scratch / "options.nc", "w", userblock_size=1024) as f:
+        f["contiguous"] = values
+        for name in ("shuffled", "deflated"):
+            for flag in (0, 2):
+                plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+                plist.set_chunk((4, 3))
+                assert set_options(ctypes.c_int64(plist.id), flag) == 0
+                plist.set_shuffle() if name == "shuffled" else plist.set_deflate(1)
+                space = h5py.h5s.create_simple(values.shape)
+                h5py.h5d.create(f.id, f"{name}{flag}".encode(), h5py.h5t.IEEE_F32LE, space, plist)
+                f[f"{name}{flag}"][...] = values
+        assert f["deflated2"].id.get_chunk_info_by_coord((8, 9)).size == 48
+        names = list(f)
+        for axis, dim in enumerate("yx"):
+            f.create_dataset(dim, data=np.arange(values.shape[axis])).make_scale(dim)
+            for name in names:
+                f[name].dims[axis].attach_scale(f[dim])
+    with path.open("r+b") as file:
+        file.write(b"a note, in text\n" * 64)
+    for name in names:
+        cases.array(path, name, values, ["y", "x"])
+
+
 def marks(cases):
     f4, i2, big = np.float32, np.int16, 2**62
     packed = {"scale_factor": 0.5, "add_offset": 300.0}
@@ -171,6 +211,9 @@ def marks(cases):
             [NAN, 253],
         ),
         "range": ("i2", [4, 9], {**packed, "valid_range": i2([0, 8])}, [302, NAN]),
+        "unsigned_range": ("i1", [-56, -1], {"valid_range": i2([0, 254])}, [200, NAN]),
+        "unpacked_mark": ("i2", [-9999, 10], {"scale_factor": 0.1, "missing_value": f4(-999.9)}, [NAN, 1]),
+        "backwards": ("f4", [1, 2], {"valid_range": f4([5, 0])}, "no value valid"),
         "fraction": ("i2", [0, 1], {"valid_min": 0.5, "valid_max": 1e9}, [NAN, 1]),
         "rounded": ("f4", [0.1, 0.2], {"valid_max": 0.1}, [f4(0.1), NAN]),
         "odd_text": (
@@ -306,5 +349,5 @@ def npy(cases):
 
 
 def make(cases):
-    for family in (classic, chunks, chunk_indexes, marks, times, labelled, npy):
+    for family in (classic, chunks, chunk_indexes, plugins, hdf5_options, marks, times, labelled, npy):
         family(cases)

@@ -55,15 +55,21 @@ fn truncation_is_found_when_indexing() {
     }
 }
 
+/// With up to three bytes changed.
+pub fn mangled(bytes: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    for _ in 0..rng.usize(1..4) {
+        let at = rng.usize(..bytes.len());
+        bytes[at] = [0, 0xff, rng.u8(..), bytes[at] ^ 1, b'9'][rng.usize(..5)];
+    }
+    bytes
+}
+
 /// Also given the files that the real libraries wrote. Returns how many were refused.
 pub fn corrupt(bytes: &[u8], rounds: usize) -> usize {
     let mut rng = fastrand::Rng::with_seed(5);
     let attempt = |_: &usize| {
-        let mut bytes = bytes.to_vec();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..bytes.len());
-            bytes[at] = [0, 0xff, rng.u8(..), bytes[at] ^ 1][rng.usize(..4)];
-        }
+        let bytes = mangled(bytes, &mut rng);
         load(&bytes).inspect_err(|error| assert!(error.to_string().starts_with("victim: "), "{error}")).is_err()
     };
     (0..rounds).filter(attempt).count()

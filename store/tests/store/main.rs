@@ -2,6 +2,7 @@
 
 mod damage;
 mod grib;
+mod outputs;
 mod patterns;
 mod publishing;
 mod python;
@@ -9,6 +10,7 @@ mod round_trip;
 #[path = "../../../tests/dunlin/skip.rs"]
 mod skip;
 mod tables;
+mod zarr;
 
 use std::path::Path;
 use std::sync::Arc;

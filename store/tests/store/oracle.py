@@ -5,8 +5,11 @@ import sys
 from pathlib import Path
 
 import awkward
+import conventions
 import netCDF4
 import numpy as np
+import outputs
+import stores
 import xarray as xr
 from cases import Cases
 
@@ -14,6 +17,7 @@ from cases import Cases
 def published(cases, data):
     for path in sorted(Path(data).glob("*/*.nc")):
         cases.every_variable(path)
+    stores.like_xarray(cases, Path(data) / "zarr_packed/levels.zarr")
     path = Path(data) / "npy_sst/sst.npy"
     cases.array(path, "ignored", np.load(path))
 
@@ -22,7 +26,7 @@ def written(cases):
     folder = cases.scratch
     expected = [[0, -2.5, np.nan], [1e300, 0, 7]]
     np.testing.assert_array_equal(np.load(folder / "full.npy"), expected)
-    for engine in ("netcdf4", "h5netcdf"):
+    for engine, for_empty in [("netcdf4", "netcdf4"), ("scipy", "h5netcdf")]:
         with xr.open_dataset(folder / "full.nc", engine=engine) as ds:
             np.testing.assert_array_equal(ds.tas, expected)
             assert set(ds.data_vars) == {"tas", "time_bnds"} and ds.tas.units == "K"
@@ -32,7 +36,7 @@ def written(cases):
             assert str(ds.time.values[1]) == "1970-01-02 12:00:00"
             assert ds.time.dt.calendar == "360_day"
             assert ds.history == "a test" and ds.Conventions.startswith("CF-")
-        with xr.open_dataset(folder / "empty.nc", engine=engine) as ds:
+        with xr.open_dataset(folder / "empty.nc", engine=for_empty) as ds:
             assert ds.tas.shape == (2, 0)
         with xr.open_dataset(folder / "scalar.nc", engine=engine) as ds:
             assert ds.tas.item() == 4.5
@@ -44,6 +48,8 @@ def written(cases):
 if __name__ == "__main__":
     task, scratch, *arguments = sys.argv[1:]
     tasks = {"awkward": awkward.make, "published": published, "written": written}
+    tasks |= {"conventions": conventions.make, "outputs": outputs.check}
+    tasks |= {"stores": stores.make, "large": stores.large, "small": stores.small}
     found = Cases(Path(scratch))
     tasks[task](found, *arguments)
     print(json.dumps(found.all))

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use dunlin_common::pieces::Part;
-use dunlin_common::{Labels, Set};
+use dunlin_common::{Coord, Labels, Set};
 use serde::Deserialize;
 
 use crate::skip::skipped;
@@ -12,7 +13,7 @@ use crate::{assert_same, damage, error_of, index_as, read, sample, save};
 
 /// What `oracle.py` expects of one variable.
 #[derive(Deserialize)]
-struct Case {
+pub struct Case {
     folder: PathBuf,
     pattern: String,
     #[serde(default)]
@@ -24,10 +25,14 @@ struct Case {
     texts: Option<Vec<String>>,
     /// Each coordinate's name and labels: dates and texts as they are shown, numbers as numbers.
     coords: Option<Vec<(String, Vec<serde_json::Value>)>>,
+    /// The bounds of all its times, as they are shown.
+    bounds: Option<Vec<String>>,
+    /// Words from each warning.
+    warnings: Option<Vec<String>>,
 }
 
 /// Runs `oracle.py`, and returns its cases. `None` without a Python.
-fn oracle(task: &str, scratch: &Path, arguments: &[&Path]) -> Option<Vec<Case>> {
+pub fn oracle(task: &str, scratch: &Path, arguments: &[&Path]) -> Option<Vec<Case>> {
     let Some(python) = std::env::var_os("DUNLIN_TEST_PYTHON") else {
         skipped("DUNLIN_TEST_PYTHON is not set");
         return None;
@@ -56,6 +61,16 @@ fn check(case: &Case) {
     assert_same(&read(&indexed, 0).unwrap_or_else(|error| panic!("{what}: {error}")), &expected, what);
     let listing = indexed.listing();
     assert_eq!(Some(&listing.forms[0].dims), case.dims.as_ref(), "{what}");
+    if let Some(expected) = &case.bounds {
+        let shown = |coord: &Arc<Coord>| {
+            coord.bounds.iter().map(|&end| coord.calendar.unwrap().format(end)).collect::<Vec<_>>()
+        };
+        assert_eq!(listing.coords.iter().flat_map(shown).collect::<Vec<_>>(), *expected, "{what}");
+    }
+    if let Some(expected) = &case.warnings {
+        let all_said = listing.warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words));
+        assert!(all_said && listing.warnings.len() == expected.len(), "{what}: {:?}", listing.warnings);
+    }
     let Some(coords) = &case.coords else { return };
     assert_eq!(listing.coords.len(), coords.len(), "{what}");
     for (coord, (name, labels)) in listing.coords.iter().zip(coords) {
@@ -69,7 +84,7 @@ fn check(case: &Case) {
 }
 
 /// Goes on after a failure, so that one run shows them all.
-fn check_all(cases: &[Case], at_least: usize) {
+pub fn check_all(cases: &[Case], at_least: usize) {
     assert!(cases.len() >= at_least);
     assert_eq!(cases.iter().filter(|case| std::panic::catch_unwind(|| check(case)).is_err()).count(), 0);
 }
@@ -79,9 +94,16 @@ fn awkward_files_read_as_in_python() {
     let scratch = tempfile::tempdir().unwrap();
     let Some(cases) = oracle("awkward", scratch.path(), &[]) else { return };
     check_all(&cases, 200);
-    for file in ["small_netcdf4.nc", "small_h5netcdf.nc"] {
+    for file in ["small_netcdf4.nc", "small_h5netcdf.nc", "small_classic.nc", "small_zstd.nc", "small_blosc_lz4.nc"] {
         assert!(damage::corrupt(&std::fs::read(scratch.path().join(file)).unwrap(), 400) > 0);
     }
+}
+
+#[test]
+fn times_and_references_follow_the_conventions() {
+    let scratch = tempfile::tempdir().unwrap();
+    let Some(cases) = oracle("conventions", scratch.path(), &[]) else { return };
+    check_all(&cases, 35);
 }
 
 #[test]

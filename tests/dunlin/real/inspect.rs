@@ -22,7 +22,7 @@ fn files_are_described_without_a_server() {
     let shell = Shell::new();
     let bytes = write_days(&shell, "in/a.nc", 0..10) + write_days(&shell, "in/deeper/b.nc", 10..35);
     let expected = json!({
-        "format": "NetCDF-4", "variable": "tas", "kind": "array", "units": "K", "dims": {"time": 35, "lat": 2, "lon": 3},
+        "format": "NetCDF classic", "variable": "tas", "kind": "array", "units": "K", "dims": {"time": 35, "lat": 2, "lon": 3},
         "time": {"name": "time", "first": "1970-01-01", "last": "1970-02-04", "calendar": "noleap"},
         "cut": ["time"], "pieces": 2, "files": 2, "bytes": bytes, "warnings": [], "problem": null,
     });
@@ -62,7 +62,7 @@ fn a_data_set_is_described_as_far_as_the_user_may_read_it() {
     leeds.ok(&["publish", "oxford/tas", "*.nc", "--allow", "oxford"]);
 
     let whole = oxford.json(&["datasets", "tas"]);
-    assert_has(&whole, json!({"name": "oxford/tas", "format": "NetCDF-4", "pieces": 2, "replicas": 1, "bytes": a + b}));
+    assert_has(&whole, json!({"name": "oxford/tas", "format": "NetCDF classic", "pieces": 2, "replicas": 1, "bytes": a + b}));
     assert_has(
         &whole["holders"][0],
         json!({"site": "oxford", "pieces": 1, "range": {"time": ["1970-01-01", "1970-01-10"]}}),
