@@ -99,7 +99,6 @@ impl Source {
             Self::Opaque => Err(Error::invalid("it was published as a file, which has no numbers")),
             Self::Table(table) => table.blocks(file, columns),
             Self::Grib(cube) => Ok(Box::new(cube)),
-            Self::Characters(_) | Self::Strings { .. } => Err(not_numbers()),
             Self::Numbers(stored) => Ok(Box::new(StoredBlocks(stored, Cursors::default()))),
             Self::Characters(_) | Self::Strings { .. } | Self::Prefixed { .. } => Err(not_numbers()),
         }
