@@ -1,5 +1,7 @@
 //! Every function: its description beside the code that computes it.
 
+mod matrices;
+
 use dunlin_common::program::Type;
 use dunlin_common::services::{Access, Argument, CORE, Function};
 
@@ -23,7 +25,7 @@ const fn pair(kind: Type) -> [Read; 2] {
 pub fn kernels() -> Vec<Kernel> {
     let choice = [("condition", Type::Array, false), ARRAYS[0], ARRAYS[1]];
     let seeded = [("like", Type::Array, false), ("seed", Type::Int, true)];
-    let factors = [X, ("y", Type::Array, false), DIM];
+    let factors = [X, ("y", Type::Array, false), DIM, ("about", Type::Array, true)];
     let cellwise = [
         function("add", &ARRAYS, arithmetic::add, "a + b").commutative(),
         function("subtract", &ARRAYS, arithmetic::subtract, "a - b"),
@@ -65,7 +67,12 @@ pub fn kernels() -> Vec<Kernel> {
         function("merge_moments", &pair(Type::Record), moments::merge, "The moments of two samples taken together")
             .writing(&moments::FIELDS, Type::Array)
             .commutative(),
-        function("dot", &factors, dot::dot, "The sum of x * y over dim, by default the dimensions they share"),
+        function(
+            "dot",
+            &factors,
+            dot::dot,
+            "The sum of (x - about) * y over dim, by default the dimensions they share",
+        ),
         function("random", &seeded, random::random, "Uniform numbers in [0, 1), fixed by seed and position"),
         function("size", &[ANY, DIM], inspect::size, "The number of cells (along dim), members or items")
             .giving(Type::Int)
@@ -84,7 +91,7 @@ pub fn kernels() -> Vec<Kernel> {
         )
         .giving(Type::Any),
     ];
-    cellwise.into_iter().map(Kernel::cellwise).chain(others).chain(statistical()).collect()
+    cellwise.into_iter().map(Kernel::cellwise).chain(others).chain(statistical()).chain(matrices::kernels()).collect()
 }
 
 /// What the standard statistics are made of, besides reductions.

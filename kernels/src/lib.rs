@@ -11,6 +11,7 @@ mod checks;
 mod dot;
 mod inspect;
 mod logic;
+mod matrices;
 mod matrix;
 mod moments;
 mod random;

@@ -1,47 +1,73 @@
 //! Matrix products that skip missing terms. Each factor is contiguous along one of its axes.
 
 use multiversion::multiversion;
-use ndarray::linalg::general_mat_mul;
-use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, CowArray, Ix2, aview1};
+use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, aview0, aview1};
 
 use crate::reduce::present;
 
-/// The most values that one task reads, and the most products that it makes.
+/// The most values that one task reads for a product with a vector, and the most products that any makes.
 const TASK_VALUES: usize = 1 << 18;
 const TASK_PRODUCTS: usize = 1 << 24;
+/// A task's narrow factor, or its result, is then at most 512 kB and stays in a core's cache.
+const TASK_LINE: usize = 2048;
+const TASK_COLUMNS: usize = 32;
 /// A matrix that is read once stays this much longer along its contiguous axis, for prefetching.
 const CONTIGUOUS_BIAS: usize = 64;
 const LANES: usize = 8;
 
-/// Sets `out` to `a b`. Large work is halved along its longest side.
-pub fn multiply(a: ArrayView2<f64>, b: ArrayView2<f64>, mut out: ArrayViewMut2<f64>) {
+/// Sets `out` to `(a - centre) b`. `centre` has the shape of `a`, and is repeated along an axis.
+/// Large work is halved until it fits a cache.
+pub fn multiply(a: ArrayView2<f64>, centre: Option<ArrayView2<f64>>, b: ArrayView2<f64>, mut out: ArrayViewMut2<f64>) {
     let (rows, inner, columns) = (a.nrows(), a.ncols(), b.ncols());
-    if rows < columns {
-        return multiply(b.t(), a.t(), out.reversed_axes());
+    if rows < columns && centre.is_none() {
+        return multiply(b.t(), None, a.t(), out.reversed_axes());
     }
-    if a.len() + b.len() <= TASK_VALUES && rows * inner * columns <= TASK_PRODUCTS {
-        return multiply_small(a, b, out);
+    if columns > TASK_COLUMNS {
+        let ((left, right), (first, second)) = (b.split_at(Axis(1), columns / 2), out.split_at(Axis(1), columns / 2));
+        rayon::join(|| multiply(a, centre, left, first), || multiply(a, centre, right, second));
+        return;
     }
-    let weight = |axis| if columns == 1 && a.stride_of(Axis(axis)) != 1 { CONTIGUOUS_BIAS } else { 1 };
-    if rows > 1 && (inner == 1 || rows * weight(0) >= inner * weight(1)) {
-        let (top, bottom) = a.split_at(Axis(0), rows / 2);
-        let (upper, lower) = out.split_at(Axis(0), rows / 2);
-        rayon::join(|| multiply(top, b, upper), || multiply(bottom, b, lower));
+    let (line, across) = if inner > 1 && a.stride_of(Axis(1)) == 1 || rows == 1 { (1, 0) } else { (0, 1) };
+    let (length, lines) = (a.len_of(Axis(line)), a.len_of(Axis(across)));
+    let axis = match columns {
+        1 if a.len() + b.len() <= TASK_VALUES => return multiply_small(a, centre, b, out),
+        1 if lines > 1 && lines * CONTIGUOUS_BIAS >= length => across,
+        1 => line,
+        _ if length > TASK_LINE => line,
+        _ if a.len() * columns > TASK_PRODUCTS => across,
+        _ => return multiply_small(a, centre, b, out),
+    };
+    let middle = a.len_of(Axis(axis)) / 2;
+    let (first, second) = a.split_at(Axis(axis), middle);
+    let (near, far) = centre.map(|centre| centre.split_at(Axis(axis), middle)).unzip();
+    if axis == 0 {
+        let (upper, lower) = out.split_at(Axis(0), middle);
+        rayon::join(|| multiply(first, near, b, upper), || multiply(second, far, b, lower));
     } else {
-        let (left, right) = a.split_at(Axis(1), inner / 2);
-        let (top, bottom) = b.split_at(Axis(0), inner / 2);
+        let (top, bottom) = b.split_at(Axis(0), middle);
         let mut rest = Array2::zeros(out.raw_dim());
-        rayon::join(|| multiply(left, top, out.view_mut()), || multiply(right, bottom, rest.view_mut()));
+        rayon::join(|| multiply(first, near, top, out.view_mut()), || multiply(second, far, bottom, rest.view_mut()));
         out += &rest;
     }
 }
 
-fn multiply_small(a: ArrayView2<f64>, b: ArrayView2<f64>, mut out: ArrayViewMut2<f64>) {
-    if b.ncols() > 1
-        && let (Some(a), Some(b)) = (zero_filled(a), zero_filled(b))
-    {
-        return general_mat_mul(1.0, &a, &b, 0.0, &mut out);
+fn multiply_small(
+    a: ArrayView2<f64>,
+    centre: Option<ArrayView2<f64>>,
+    b: ArrayView2<f64>,
+    mut out: ArrayViewMut2<f64>,
+) {
+    if b.ncols() > 1 || centre.is_some() {
+        let zero = aview0(&0.0);
+        let centre = centre.map_or_else(|| zero.broadcast(a.raw_dim()).expect("a number"), ArrayView2::reborrow);
+        dunlin_dense::product(a, centre, b, out.view_mut());
+        // It takes 0 for what is missing, which skips it. Not beside an infinity, which times 0 is no number.
+        if !out.iter().any(|x| x.is_nan()) {
+            return;
+        }
     }
+    let centred = centre.map(|centre| &a - &centre);
+    let a = centred.as_ref().map_or(a.reborrow(), |centred| centred.view());
     for (vector, mut out) in b.columns().into_iter().zip(out.columns_mut()) {
         let vector = vector.as_standard_layout();
         let mut sums = vec![0.0; a.nrows()];
@@ -52,14 +78,6 @@ fn multiply_small(a: ArrayView2<f64>, b: ArrayView2<f64>, mut out: ArrayViewMut2
         }
         out.assign(&aview1(&sums));
     }
-}
-
-/// With 0 for what is missing, which skips it. Not with an infinity, which times 0 is no number.
-fn zero_filled(matrix: ArrayView2<'_, f64>) -> Option<CowArray<'_, f64, Ix2>> {
-    if matrix.fold(true, |all, x| all & x.is_finite()) {
-        return Some(matrix.into());
-    }
-    (!matrix.fold(false, |any, x| any | x.is_infinite())).then(|| matrix.mapv(|x| present(x, x)).into())
 }
 
 fn contiguous(line: ArrayView1<'_, f64>) -> &[f64] {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use dunlin_common::{Array, Error, Grid, Result, Set, Value};
 use rayon::prelude::*;
 
-use crate::Args;
+use crate::{Args, random};
+
+/// How many values are remembered while looking for repeats: 512 kB, which stays in a core's cache.
+const RECENT_VALUES: usize = 1 << 16;
 
 pub fn set(args: Args) -> Result<Value> {
     let set = match args.get(0) {
@@ -22,12 +25,22 @@ pub fn set(args: Args) -> Result<Value> {
         other => {
             let array = other.array().map_err(|_| other.unexpected("an array, a number, a list or a set"))?;
             // Sorted here on all cores, they take `of_numbers` only linear time.
-            let mut numbers = array.values().to_vec();
+            let mut numbers = without_most_repeats(array.values());
             numbers.par_sort_unstable_by(f64::total_cmp);
             Set::of_numbers(numbers)
         }
     };
     Ok(Value::Set(set))
+}
+
+/// Data with few distinct values then has little left to sort.
+fn without_most_repeats(values: &[f64]) -> Vec<f64> {
+    let mut recent = vec![f64::NAN; values.len().next_power_of_two().min(RECENT_VALUES)];
+    let is_new = |&x: &f64| {
+        let slot = random::mix(x.to_bits(), 0) as usize & (recent.len() - 1);
+        !x.is_nan() && std::mem::replace(&mut recent[slot], x) != x
+    };
+    values.iter().copied().filter(is_new).collect()
 }
 
 pub fn union(args: Args) -> Result<Value> {

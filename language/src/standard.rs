@@ -8,13 +8,23 @@ use crate::{Source, parser};
 /// The namespace through which workflows call them.
 pub const NAMESPACE: &str = "std";
 
-const TEXTS: [(&str, &str); 6] = [
+const TEXTS: [(&str, &str); 16] = [
     ("mean", include_str!("../standard/mean.flow")),
     ("std", include_str!("../standard/std.flow")),
     ("sum", include_str!("../standard/sum.flow")),
     ("min", include_str!("../standard/min.flow")),
     ("max", include_str!("../standard/max.flow")),
     ("count", include_str!("../standard/count.flow")),
+    ("eof", include_str!("../standard/eof.flow")),
+    ("svd", include_str!("../standard/svd.flow")),
+    ("lstsq", include_str!("../standard/lstsq.flow")),
+    ("kmeans", include_str!("../standard/kmeans.flow")),
+    ("distinct", include_str!("../standard/distinct.flow")),
+    ("union", include_str!("../standard/union.flow")),
+    ("intersection", include_str!("../standard/intersection.flow")),
+    ("difference", include_str!("../standard/difference.flow")),
+    ("tsqr", include_str!("../standard/tsqr.flow")),
+    ("whole_rows", include_str!("../standard/whole_rows.flow")),
 ];
 
 /// The standard workflow that is named like `mean` or `std.mean`.

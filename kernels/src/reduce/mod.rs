@@ -13,6 +13,7 @@ use dunlin_common::pieces::PieceReader;
 use dunlin_common::units::{self, Units};
 use dunlin_common::{Array, Error, Grid, Result, Value, grid};
 
+use crate::matrices::factor;
 use crate::{Args, cellwise, moments};
 pub use blocks::Values;
 use blocks::{Piece, Region, Stretches};
@@ -29,6 +30,8 @@ pub enum Reduction {
     Max,
     Std,
     Moments,
+    /// It needs whole rows, so it takes a pass of its own.
+    Qr,
 }
 
 /// Computes several reductions of one piece in one pass over its blocks, then finishes the reader.
@@ -44,6 +47,17 @@ pub fn reduce_blocks(
     if reader.shape() != grid.shape {
         let message = format!("the piece has the shape {:?}, but was listed as {:?}", reader.shape(), grid.shape);
         return Err((None, Error::internal(message)));
+    }
+    if let Some(at) = wanted.iter().position(|(reduction, _)| *reduction == Reduction::Qr) {
+        let factor =
+            factor::of_blocks(reader, grid, &units.cloned(), wanted[at].1).map_err(|error| (Some(at), error))?;
+        let mut values = match &[&wanted[..at], &wanted[at + 1..]].concat()[..] {
+            [] => reader.finish().map(|()| Vec::new()).map_err(|error| (None, error))?,
+            others => reduce_blocks(reader, grid, units, others)
+                .map_err(|(culprit, error)| (culprit.map(|index| index + usize::from(index >= at)), error))?,
+        };
+        values.insert(at, factor);
+        return Ok(values);
     }
     let (mut requests, mut passes, mut pass_of) = (Vec::<Request>::new(), Vec::new(), Vec::new());
     for (index, &(reduction, args)) in wanted.iter().enumerate() {
@@ -65,6 +79,9 @@ pub fn reduce_blocks(
 }
 
 pub fn reduce_array(x: &Array, reduction: Reduction, args: &[Option<Value>]) -> Result<Value> {
+    if reduction == Reduction::Qr {
+        return factor::of_array(x, args);
+    }
     let (request, pass) = Request::parse(x.grid(), reduction, args)?;
     request.run(pass, &x.grid().shape, Values::Stored(x.values()), &x.units)
 }
@@ -133,6 +150,7 @@ impl Request {
 
     fn finish(&self, tallies: &[Tally], units: &Units) -> Result<Value> {
         match self.reduction {
+            Reduction::Qr => unreachable!("it makes no request"),
             Reduction::Sum => self.array(tallies, units, |[_, sum]| sum),
             Reduction::Count => self.array(tallies, &None, |[n, _]| n),
             Reduction::Mean => self.array(tallies, units, |[n, sum]| sum / n),
@@ -182,7 +200,7 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
 impl Reduction {
     fn kind(self) -> Kind {
         match self {
-            Self::Sum | Self::Count | Self::Mean => Kind::Total,
+            Self::Sum | Self::Count | Self::Mean | Self::Qr => Kind::Total,
             Self::Min => Kind::Least,
             Self::Max => Kind::Greatest,
             Self::Std | Self::Moments => Kind::Spread,

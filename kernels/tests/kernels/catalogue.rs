@@ -23,13 +23,28 @@ fn any_arguments_give_an_error_or_the_described_result() {
     let x = vector(&[1.0, NAN]);
     let plain = [Value::Bool(true), Value::Int(i64::MIN), Value::Number(NAN), text("x"), names(&[]), names(&["x"])];
     let made = [call("set", &[&x]), call("moments", &[&x]), zeros(&[("x", 0)], vec![]), zeros(&[], vec![]), x];
+    let (one, whole) = (Value::Int(1), vector(&[1.0, 2.0]));
+    let search = call("start_eigen", &[&whole, &one]);
+    let for_matrices =
+        [field(&search, "trial").clone(), search, call("qr_rows", &[&whole]), call("draw_rows", &[&whole, &one])];
+    let made = made.into_iter().chain(for_matrices).chain([Value::Number(0.5), one, whole]);
     let pool: Vec<Option<Value>> = plain.into_iter().chain(made).map(Some).chain([None]).collect();
     let rng = &mut Rng::with_seed(1);
     for kernel in dunlin_kernels::all() {
         let function = &kernel.description;
         let mut answered = false;
-        for _ in 0..3000 {
-            let args: Vec<_> = (0..rng.usize(..5)).map(|_| pool[rng.usize(..pool.len())].clone()).collect();
+        for attempt in 0..200_000 {
+            if answered && attempt >= 3000 {
+                break;
+            }
+            let mut args: Vec<_> = (0..rng.usize(..6)).map(|_| pool[rng.usize(..pool.len())].clone()).collect();
+            // Left to chance, many arguments would hardly ever all be of the right kinds.
+            for (read, arg) in function.reads().zip(&mut args) {
+                let fitting: Vec<&Value> = pool.iter().flatten().filter(|value| read.kind.admits(value)).collect();
+                if rng.u8(..4) > 0 {
+                    *arg = rng.choice(fitting).cloned();
+                }
+            }
             let Ok(result) = kernel.call(&args) else { continue };
             answered = true;
             let case = format!("{} of {args:?}", function.name);

@@ -24,6 +24,10 @@ fn any_layout_gives_the_sum_of_the_product() {
         let either: Vec<_> = dims.iter().filter(|dim| in_x.contains(dim) || in_y.contains(dim)).map(|d| d.0).collect();
         let over = some_of(rng, &either);
         assert_sums_the_product(&call("dot", &[&x, &y, &names(&over)]), &x, &y, &over, &case);
+        let in_centre = some_of(rng, &in_x);
+        let centre = random_labelled(rng, &in_centre);
+        let got = call("dot", &[&x, &y, &names(&over), &centre]);
+        assert_sums_the_product(&got, &call("subtract", &[&x, &centre]), &y, &over, &case);
     }
 }
 
@@ -31,7 +35,9 @@ fn any_layout_gives_the_sum_of_the_product() {
 fn large_products_are_right_and_repeat_on_any_threads() {
     let rng = &mut Rng::with_seed(2);
     let (row, column, other) = (("row", 9001), ("column", 33), ("other", 2));
-    let cases: [(&Dims, &Dims, &str); 7] = [
+    let cases: [(&Dims, &Dims, &str); 9] = [
+        (&[("a", 70), ("b", 2100)], &[("b", 2100), ("c", 35)], "b"),
+        (&[("a", 5), ("b", 40), ("c", 7)], &[("d", 9), ("b", 40)], "b"),
         (&[row, column], &[column], "column"),
         (&[row, column], &[row], "row"),
         (&[row], &[column, row], "row"),
@@ -44,6 +50,11 @@ fn large_products_are_right_and_repeat_on_any_threads() {
         let [x, y] = [in_x, in_y].map(|dims| random_array(rng, grid(dims, vec![])));
         let got = on_any_threads(|| call("dot", &[&x, &y, &text(over)]));
         assert_sums_the_product(&got, &x, &y, &[over], &format!("{in_x:?} by {in_y:?}"));
+        for dim in in_x {
+            let centre = random_array(rng, grid(&[*dim], vec![]));
+            let got = on_any_threads(|| call("dot", &[&x, &y, &text(over), &centre]));
+            assert_sums_the_product(&got, &call("subtract", &[&x, &centre]), &y, &[over], &format!("about {dim:?}"));
+        }
     }
 }
 

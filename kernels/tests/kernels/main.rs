@@ -3,6 +3,7 @@
 mod arithmetic;
 mod catalogue;
 mod dot;
+mod matrices;
 mod others;
 mod reductions;
 mod support;

@@ -13,7 +13,7 @@ use crate::support::*;
 
 type Region = Vec<Range<usize>>;
 
-struct Tiled {
+pub struct Tiled {
     array: Array,
     regions: Vec<Region>,
     reads: AtomicUsize,
@@ -34,7 +34,7 @@ impl Tiled {
         Self::new(x, indexes.map(|index| index.slice().iter().enumerate().map(range).collect()).collect())
     }
 
-    fn at_random(rng: &mut Rng, x: &Value) -> Self {
+    pub fn at_random(rng: &mut Rng, x: &Value) -> Self {
         let shape = grid_of(x).shape.clone();
         if shape.is_empty() || rng.bool() {
             return Self::in_chunks(x, &shape.iter().map(|&len| rng.usize(1..len + 3)).collect::<Vec<_>>());
@@ -50,7 +50,7 @@ impl Tiled {
         Self::new(x, regions)
     }
 
-    fn reduce(&self, wanted: &[(Reduction, &[Option<Value>])]) -> Result<Vec<Value>, (Option<usize>, Error)> {
+    pub fn reduce(&self, wanted: &[(Reduction, &[Option<Value>])]) -> Result<Vec<Value>, (Option<usize>, Error)> {
         reduce_blocks(self, self.array.grid(), self.array.units.as_ref(), wanted)
     }
 }
@@ -119,7 +119,10 @@ fn assert_reduced(name: &str, got: &Value, samples: &[Vec<f64>], case: &str) {
 
 #[test]
 fn any_tiling_and_any_dimensions_match_the_reference() {
-    let kernels: Vec<_> = dunlin_kernels::all().iter().filter(|kernel| kernel.reduction().is_some()).collect();
+    let kernels: Vec<_> = dunlin_kernels::all()
+        .iter()
+        .filter(|kernel| kernel.reduction().is_some_and(|kind| kind != Reduction::Qr))
+        .collect();
     assert_eq!(kernels.len(), 7);
     for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);

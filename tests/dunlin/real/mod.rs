@@ -8,6 +8,7 @@ mod harness;
 mod http;
 mod inspect;
 mod manual;
+mod matrices;
 mod membership;
 mod namespaces;
 mod people;
