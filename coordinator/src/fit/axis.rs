@@ -10,7 +10,7 @@ use super::files::File;
 
 /// The distinct coordinates that the files have along a dimension. The first is the first file's.
 pub struct Keys {
-    coords: Vec<Coord>,
+    coords: Vec<Arc<Coord>>,
     /// The first file with each.
     examples: Vec<usize>,
     of_file: Vec<usize>,
@@ -27,11 +27,12 @@ impl Keys {
             let coord = key(file).filter(lies_along).ok_or_else(|| lacks_coordinate(file, &files[0], dim))?;
             let number = *seen.entry(Arc::as_ptr(coord)).or_insert(keys.coords.len());
             if number == keys.coords.len() {
-                let coord = Coord {
+                let renamed = || Coord {
                     name: dim.into(),
                     bounds: coord.bounds.clone(),
                     ..coord.relabelled(vec![dim.into()], vec![coord.labels.len()], coord.labels.clone())
                 };
+                let coord = if coord.is_own() { coord.clone() } else { Arc::new(renamed()) };
                 check_comparable(dim, (&files[0], keys.coords.first().unwrap_or(&coord)), (file, &coord))?;
                 keys.coords.push(coord);
                 keys.examples.push(index);
@@ -76,7 +77,7 @@ fn check_comparable(dim: &str, (first, ours): (&File<'_>, &Coord), (file, theirs
 
 /// A dimension that every file must have whole, in either direction.
 pub fn share(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
-    let direction = |(key, coord): (usize, &Coord)| {
+    let direction = |(key, coord): (usize, &Arc<Coord>)| {
         keys.against_first(coord).ok_or_else(|| {
             Error::invalid(format!(
                 "{} and {} are on different grids along `{dim}`",
@@ -91,7 +92,7 @@ pub fn share(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
     let reversed: Vec<bool> = keys.coords.iter().enumerate().map(direction).collect::<Result<_>>()?;
     let len = keys.coords[0].labels.len();
     let places = keys.of_file.iter().map(|&key| (0..len, reversed[key])).collect();
-    Ok(Dimension::new(dim, len, Some(Arc::new(keys.coords[0].clone())), places))
+    Ok(Dimension::new(dim, len, Some(keys.coords[0].clone()), places))
 }
 
 /// A dimension whose labels are those of all the files together. Each file must have a stretch of it.
@@ -140,7 +141,7 @@ pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
 }
 
 /// Beside times that have bounds, one that has none is an instant.
-fn merge_bounds(coords: &[Coord], indexes: &[Vec<usize>], labels: &Labels) -> Vec<f64> {
+fn merge_bounds(coords: &[Arc<Coord>], indexes: &[Vec<usize>], labels: &Labels) -> Vec<f64> {
     if coords.iter().all(|coord| coord.bounds.is_empty()) {
         return Vec::new();
     }
@@ -153,7 +154,7 @@ fn merge_bounds(coords: &[Coord], indexes: &[Vec<usize>], labels: &Labels) -> Ve
 }
 
 /// All the labels, sorted the way the first file runs, and where each coordinate's are among them.
-fn merge_in_order(coords: &[Coord]) -> (Labels, Vec<Vec<usize>>) {
+fn merge_in_order(coords: &[Arc<Coord>]) -> (Labels, Vec<Vec<usize>>) {
     let numbers: Vec<_> = coords.iter().map(|coord| coord.labels.numbers().unwrap_or_default()).collect();
     let falls = numbers.iter().find(|labels| labels.len() > 1).is_some_and(|labels| labels[0] > labels[1]);
     let mut all: Vec<(f64, usize, usize)> = numbers
@@ -187,7 +188,7 @@ fn merge_in_order(coords: &[Coord]) -> (Labels, Vec<Vec<usize>>) {
 }
 
 /// For labels with no order of their own, such as stations: files go by their first labels.
-fn merge_as_met(coords: &[Coord]) -> (Labels, Vec<Vec<usize>>) {
+fn merge_as_met(coords: &[Arc<Coord>]) -> (Labels, Vec<Vec<usize>>) {
     let names: Vec<Vec<String>> =
         coords.iter().map(|coord| (0..coord.labels.len()).map(|at| coord.label(at)).collect()).collect();
     let mut order: Vec<usize> = (0..coords.len()).collect();

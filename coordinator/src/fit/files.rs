@@ -1,7 +1,7 @@
 //! The files of all the parts as one list, and which of them may be copies of one another.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -109,7 +109,8 @@ pub fn lookalikes(parts: &[Part]) -> Vec<Vec<PieceId>> {
     let hashes = |part: &Part| part.listing.coords.iter().map(|coord| Digest::of(&codec::encode(coord))).collect();
     let coords: Vec<Vec<Digest>> = parts.iter().map(hashes).collect();
     let is_along_given = parts.iter().any(|part| !part.listing.along.is_empty());
-    let mut groups: BTreeMap<_, Vec<PieceId>> = BTreeMap::new();
+    let mut groups: HashMap<_, Vec<PieceId>> =
+        HashMap::with_capacity(parts.first().map_or(0, |part| part.listing.pieces.len()));
     for file in in_name_order(parts, &[]) {
         let piece = file.piece();
         // Where a file's name says which piece it is, another name makes it another piece.
@@ -121,7 +122,9 @@ pub fn lookalikes(parts: &[Part]) -> Vec<Vec<PieceId>> {
             .or_default()
             .push(file.id);
     }
-    groups.into_values().filter(|group| group.len() > 1).collect()
+    let mut groups: Vec<_> = groups.into_values().filter(|group| group.len() > 1).collect();
+    groups.sort_unstable();
+    groups
 }
 
 /// A file with no time step has no coordinates by which to place it. One without coordinates

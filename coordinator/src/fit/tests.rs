@@ -289,3 +289,34 @@ fn a_gap_within_a_file_gives_a_warning_too() {
     let fitted = fitted(&[], vec![("a", vec![days(&[0.0, 1.0, 2.0, 9.0, 10.0])])]).unwrap();
     assert_eq!(fitted.warnings, ["`time` has 1 gap, the first from 1970-01-03 to 1970-01-10, in a"]);
 }
+
+#[test]
+fn arrivals_count_unless_they_are_on_another_grid_or_overlap_an_older_file() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let names: Vec<String> = (0..rng.usize(2..25)).map(|number| format!("{}-{number}", rng.u8(..))).collect();
+        let (mut files, mut taken, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, name) in names.iter().enumerate() {
+            let first = if number == 0 { -5 } else { rng.i32(0..40) };
+            let times: Vec<f64> = (first..first + rng.i32(1..4)).map(f64::from).collect();
+            let lats: &[f64] = match rng.u8(..12) {
+                0 if number > 0 => &[7.0, 8.0],
+                1 if number > 0 => &[0.5, 1.5],
+                _ => &[0.0, 1.0],
+            };
+            if lats[0] == 0.0 && times.iter().all(|time| !taken.contains(time)) {
+                taken.extend(&times);
+            } else {
+                expected.push((0, number));
+            }
+            files.push((&**name, vec![days(&times), axis("lat", lats)]));
+        }
+        let mut arrivals =
+            Arrivals { order: (1..names.len()).map(|number| (0, number)).collect(), ..Default::default() };
+        let dataset = DatasetId { owner: ServerId([1; 32]), name: "tas".into() };
+        let fitted = fit(dataset, &[part(&[], files)], &[], &mut arrivals).unwrap();
+        let mut left_out: Vec<PieceId> = arrivals.misfits.into_keys().chain(arrivals.early.into_keys()).collect();
+        left_out.sort_unstable();
+        assert_eq!((left_out, &fitted.source.grid.shape[..]), (expected, &[taken.len(), 2][..]), "seed {seed}");
+    }
+}

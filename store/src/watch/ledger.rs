@@ -133,6 +133,9 @@ impl Ledger {
         }
         let (now, sign) = (Instant::now(), heard.and_then(|heard| heard.sign));
         let is_same = self.waiting.get(&found.file).is_some_and(|waiting| waiting.stamp == stamp);
+        // Only its name, links or owner are new.
+        let is_known = !heard.is_some_and(|heard| heard.is_written)
+            && self.by_identity.get(&found.identity).is_some_and(|twin| twin.stamp.could_be(stamp));
         let first_heard = heard.map_or(now, |heard| heard.first);
         let waiting = self.waiting.entry(found.file.clone()).or_insert_with(|| Waiting {
             found: found.clone(),
@@ -150,6 +153,7 @@ impl Ledger {
         };
         let was_held_up = !matches!(waiting.state, State::Settling | State::Examining);
         let due = match (heard, sign) {
+            _ if is_known => now,
             (None, _) => now + QUIET_UNHEARD,
             (_, Some(Sign::MovedIn)) => now,
             _ => now + QUIET,
@@ -248,7 +252,8 @@ impl Ledger {
     }
 
     pub fn next_look(&self) -> Option<Instant> {
-        self.waiting.values().filter_map(Waiting::next_look).min()
+        let stale = self.unsettled_since().map(|since| since + FRESH);
+        self.waiting.values().filter_map(Waiting::next_look).chain(stale).min()
     }
 
     /// When the oldest change was heard of that is worth a run's waiting for.

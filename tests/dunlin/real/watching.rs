@@ -302,3 +302,22 @@ fn a_long_publication_shows_its_progress() {
     assert!(said.stderr.contains("indexing: 0 of 1 files\n"), "{}", said.stderr);
     assert_eq!(serde_json::from_str::<Value>(&said.stdout).unwrap()["pieces"], 1);
 }
+
+#[test]
+fn half_a_csv_file_is_never_counted() {
+    let site = Site::start("oxford", ALL);
+    site.save("a.csv", "x\n1\n2\n");
+    site.ok(&["publish", "tas", "*.csv#x"]);
+    let total = || site.json(&["run", "sum", "data=tas"]);
+    let mut slow = File::create(site.path("b.csv")).unwrap();
+    slow.write_all(b"x\n10\n2").unwrap();
+    sleep(Duration::from_secs(1));
+    let run = total();
+    assert_eq!(run["outputs"]["sum"]["value"], 3.0);
+    assert_eq!(run["warnings"], json!(["b.csv at oxford is held back: it is still being written"]));
+    slow.write_all(b"00\n").unwrap();
+    drop(slow);
+    eventually("it joins", || total()["outputs"]["sum"]["value"] != 3.0);
+    assert_eq!(total()["outputs"]["sum"]["value"], 213.0);
+    assert_eq!(site.json(&["inspect", "*.csv"])["variables"][0]["columns"], json!({"x": "numbers"}));
+}
