@@ -269,7 +269,7 @@ impl Blocks for Open<'_> {
 
 /// A position in a file that other threads read too.
 #[derive(Clone)]
-pub struct At {
+struct At {
     file: Arc<File>,
     offset: u64,
 }

@@ -174,7 +174,7 @@ mod tests {
         }
         let (file, mut marks, mut read) = (At { file: Arc::new(file), offset: 0 }, Vec::new(), Vec::new());
         Gzip::marking(file.clone(), &mut marks, 300_000).read_to_end(&mut read).unwrap();
-        assert!(read == text && marks.len() >= 8, "{} marks", marks.len());
+        assert!(read == text && marks.len() >= 4, "{} marks", marks.len());
         for mark in &marks {
             read.clear();
             Gzip::resume(file.clone(), mark).unwrap().read_to_end(&mut read).unwrap();

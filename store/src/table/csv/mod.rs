@@ -9,6 +9,7 @@ mod gzip;
 mod layout;
 mod number;
 mod rows;
+mod sample;
 mod settings;
 mod split;
 mod tally;
@@ -17,7 +18,7 @@ mod text;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dunlin_common::table::Cells;
-use dunlin_common::text::count;
+use dunlin_common::text::{count, list};
 use dunlin_common::{Error, Labels, Result};
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -110,7 +111,9 @@ pub(super) fn index(file: &DataFile, head: &[u8], wanted: Wanted<'_>, settings: 
         filter if filter.is_empty() => sorted.iter().map(|block| block.rows).collect(),
         filter => csv.open(file)?.survey_kept(&filter, chosen, &mut tallies)?,
     };
-    let used = chosen.iter().zip(&tallies).map(&mut judge).chain(filters.into_iter().map(Ok)).collect::<Result<_>>()?;
+    let used: Vec<_> =
+        chosen.iter().zip(&tallies).map(&mut judge).chain(filters.into_iter().map(Ok)).collect::<Result<_>>()?;
+    warnings.extend(units_warning(&layout, &used));
     Ok(Found { names: header.names, used, rows, storage: Storage::Csv(csv), warnings })
 }
 
@@ -165,6 +168,14 @@ fn row_warnings(blocks: &[Sorted]) -> impl Iterator<Item = String> {
         format!("`{first}` was taken as data, though it may be a total: `--csv` takes `totals=keep`, `totals=drop` and `footer=ROWS`")
     });
     left_out.into_iter().chain(doubtful)
+}
+
+/// A piece has one unit at most, and files that are joined may well be in different ones.
+fn units_warning(layout: &Layout, used: &[(Use, Field)]) -> Option<String> {
+    let numbers = used.iter().filter(|(_, field)| field.cells == Cells::Numbers);
+    let units: Vec<&String> =
+        numbers.filter_map(|(column, _)| layout.units.get(column.at)).filter(|units| !units.is_empty()).collect();
+    (!units.is_empty()).then(|| format!("its row of units ({}) is not compared with other files'", list(&units)))
 }
 
 impl Csv {

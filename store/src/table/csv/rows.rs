@@ -4,7 +4,8 @@ use dunlin_common::text::count;
 
 use super::Problem;
 use super::cell::{self, Look};
-use super::layout::{Layout, is_commented};
+use super::layout::Layout;
+use super::sample::is_commented;
 use super::settings::Settings;
 use super::split::{COLUMNS_MAX, Flaw, Rows};
 use super::text::{Chunk, TAIL_BYTES};

@@ -41,7 +41,7 @@ pub fn is_text(head: &[u8]) -> bool {
 
 /// Latin letters in UTF-16 alternate with zeros.
 pub fn is_bare_utf16(head: &[u8]) -> bool {
-    let is_letter = |byte: u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let is_letter = |byte: u8| byte >= b' ' || byte.is_ascii_whitespace();
     let pairs = || head.as_chunks().0.iter().take(8);
     head.len() >= 16 && (pairs().all(|&[a, b]| is_letter(a) && b == 0) || pairs().all(|&[a, b]| a == 0 && is_letter(b)))
 }

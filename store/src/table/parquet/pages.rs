@@ -1,6 +1,6 @@
 //! Gives the library a file's bytes and pages, having checked the sizes that it would allocate unseen.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use parquet::basic::Encoding;
@@ -39,20 +39,11 @@ impl Length for Bytes {
 }
 
 impl ChunkReader for Bytes {
-    type T = BufReader<At>;
+    type T = Stream;
 
-    fn get_read(&self, offset: u64) -> Result<Self::T> {
-        let mut reader = BufReader::with_capacity(HEADER_BYTES, At { offset, ..self.file.clone() });
-        if let Some(most) = self.page_bytes_max {
-            // A header starts with the page's type and its inflated size, doubled for the sign.
-            let [NEXT_I32, _, NEXT_I32, size @ ..] = reader.fill_buf()? else {
-                return Err(flaw("a page has no header"));
-            };
-            if varint(&mut &*size).is_none_or(|size| size / 2 > most) {
-                return Err(flaw("a page is larger than its column, or than the limit of 1 GiB"));
-            }
-        }
-        Ok(reader)
+    fn get_read(&self, offset: u64) -> Result<Stream> {
+        let bytes = BufReader::with_capacity(HEADER_BYTES, At { offset, ..self.file.clone() });
+        Ok(Stream { bytes, page_bytes_max: self.page_bytes_max })
     }
 
     fn get_bytes(&self, offset: u64, len: usize) -> Result<bytes::Bytes> {
@@ -62,6 +53,27 @@ impl ChunkReader for Bytes {
         let mut bytes = vec![0; len];
         At { offset, ..self.file.clone() }.read_exact(&mut bytes)?;
         Ok(bytes.into())
+    }
+}
+
+/// It is checked at the first read, as the library also opens streams that it never reads.
+pub struct Stream {
+    bytes: BufReader<At>,
+    page_bytes_max: Option<u64>,
+}
+
+impl Read for Stream {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if let Some(most) = self.page_bytes_max.take() {
+            // A header starts with the page's type and its inflated size, doubled for the sign.
+            let [NEXT_I32, _, NEXT_I32, size @ ..] = self.bytes.fill_buf()? else {
+                return Err(io::Error::other("a page has no header"));
+            };
+            if varint(&mut &*size).is_none_or(|size| size / 2 > most) {
+                return Err(io::Error::other("a page is larger than its column, or than the limit of 1 GiB"));
+            }
+        }
+        self.bytes.read(into)
     }
 }
 

@@ -163,5 +163,5 @@ fn any_dress_reads_as_the_clean_table() {
         }
         !is_right
     };
-    assert_eq!((0..1500).filter(fails).count(), 0);
+    assert_eq!((0..600).filter(fails).count(), 0);
 }

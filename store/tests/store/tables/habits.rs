@@ -71,7 +71,8 @@ fn headers() {
             "",
             "site: 'a' 'b'; mm: 1 2 ! taken as the header",
         ),
-        ("Rain,,\n,,\nsite,x,y\n,mm,°C\na,1,2\n", "", "", "site: 'a'; x: 1; y: 2"),
+        ("Rain,,\n,,\nsite,x,y\n,mm,°C\na,1,2\n", "", "", "site: 'a'; x: 1; y: 2 ! units (mm, °C)"),
+        ("s,x,y,z\na,1,,\ns,x,y,z\nb,2,3,4\n", "#x", "", "x: 1 2"),
         ("Station,Oxford\nLatitude,51.7\nday,t\n2020-01-01,1\n2020-01-02,2\n", "#t", "", "t: 1 2"),
         ("Latitude,51.7\nsite,t\na,1\nb,2\n", "#t", "", "t: 1 2 ! taken as the header"),
         ("Latitude,51.7\nsite,t\na,1\nb,2\n", "", "header=2", "site: 'a' 'b'; t: 1 2"),
@@ -127,7 +128,7 @@ fn numbers() {
     check(&[
         ("x\n−1.5\n+2e3\n1.0D-2\n\u{a0}4 \n-inf\nTRUE\n", "", "", "x: -1.5 2000 0.01 4 -inf 1"),
         ("k,x\na,NA\nb,n/a\nc,-\nd,#N/A\ne,null\nf,1\n", "#x", "", "x: NaN NaN NaN NaN NaN 1"),
-        ("k,x\nNA,1\nN/A,2\nNone,3\n", "", "", "k: 'NA' '' 'None'; x: 1 2 3 ! missing=NA"),
+        ("k,x\nNA,1\nN/A,2\nNone,3\nZA,4\n", "", "", "k: 'NA' '' 'None' 'ZA'; x: 1 2 3 4 ! missing=NA"),
         ("k,x\na,\"1,234.5\"\nb,\"12,345\"\nc,1'000\n", "#x", "", "x: 1234.5 12345 1000"),
         ("k;x\na;1.234,5\nb;12.345\nc;1 000\n", "#x", "", "x: 1234.5 12345 1000"),
         ("k,x\na,\"1,234\"\n", "#x", "", "!decimal=comma"),
