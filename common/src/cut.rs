@@ -145,7 +145,13 @@ impl Cut {
         let named = |name: &str| dims().find(|dim| *dim == name);
         let times: Vec<&str> = dims().filter(is_time).collect();
         let found = named("time").or(match times[..] {
-            [] => named("row").or_else(|| named("dim_0")),
+            [] => {
+                let dated: Vec<&str> = dims().filter(|dim| self.grid.dates_along(dim).is_some()).collect();
+                let dated = dated.first().copied().filter(|_| dated.len() == 1);
+                named("row")
+                    .or(dated)
+                    .or_else(|| ["dim_0", "year", "yearseason", "yearmonth", "day"].into_iter().find_map(named))
+            }
             [only] => Some(only),
             _ => None,
         });

@@ -71,6 +71,15 @@ impl Grid {
         }
     }
 
+    /// The times that date a dimension's cells: its own, else `valid_time`, `time` or its only other dates.
+    pub fn dates_along(&self, dim: &str) -> Option<&Arc<Coord>> {
+        let dates: Vec<&Arc<Coord>> =
+            self.coords.iter().filter(|coord| coord.calendar.is_some() && coord.dims == [dim]).collect();
+        let named =
+            [dim, "valid_time", "time"].into_iter().find_map(|name| dates.iter().find(|coord| coord.name == name));
+        named.or(dates.first().filter(|_| dates.len() == 1)).copied()
+    }
+
     /// Without some axes, and without the coordinates that lie along them.
     pub fn without(&self, axes: &[usize]) -> Self {
         let kept = || (0..self.dims.len()).filter(|axis| !axes.contains(axis));

@@ -14,6 +14,8 @@ enum Term {
     /// A commutative call on this field of both.
     Merged(Path),
     Record(Vec<(Arc<str>, Term)>),
+    /// The same wherever the body runs.
+    Fixed,
     Other,
 }
 
@@ -28,23 +30,27 @@ pub fn commutative_bodies(program: &Program, commutes: &[bool]) -> Vec<BlockId> 
 
 fn result(program: &Program, body: &Block, commutes: &[bool]) -> Term {
     let mut terms = vec![Term::A(Vec::new()), Term::B(Vec::new())];
-    terms.resize(body.params + body.captures, Term::Other);
+    terms.resize(body.params + body.captures, Term::Fixed);
     for op in &body.ops {
         let term = match &op.kind {
+            OpKind::Literal(_) => Term::Fixed,
             OpKind::Field { record, name } => {
                 let within = |path: &Path| path.iter().chain([name]).cloned().collect();
                 match &terms[*record] {
                     Term::A(path) => Term::A(within(path)),
                     Term::B(path) => Term::B(within(path)),
+                    Term::Fixed => Term::Fixed,
                     _ => Term::Other,
                 }
             }
             OpKind::Expect { value, .. } => terms[*value].clone(),
             OpKind::Call { function, args } if commutes[*function] => match args[..] {
-                [Some(x), Some(y)] => match (&terms[x], &terms[y]) {
-                    (Term::A(a), Term::B(b)) | (Term::B(b), Term::A(a)) if a == b => Term::Merged(a.clone()),
-                    _ => Term::Other,
-                },
+                [Some(x), Some(y), ref rest @ ..] if rest.iter().flatten().all(|&slot| terms[slot] == Term::Fixed) => {
+                    match (&terms[x], &terms[y]) {
+                        (Term::A(a), Term::B(b)) | (Term::B(b), Term::A(a)) if a == b => Term::Merged(a.clone()),
+                        _ => Term::Other,
+                    }
+                }
                 _ => Term::Other,
             },
             OpKind::Record(fields) => {
@@ -109,6 +115,7 @@ mod tests {
             "a + b",
             "b * a",
             "merge_moments(a, b)",
+            "merge_sums(a, b, \"year\")",
             "(n: a.n + b.n, top: maximum(b.top, a.top))",
             "(in: (n: a.in.n + b.in.n))",
         ] {
@@ -119,6 +126,7 @@ mod tests {
             "a - b",
             "a + a",
             "a + k",
+            "merge_sums(a.n, b.n, a.by)",
             "a + b + k",
             "(n: a.n + b.m, m: a.m + b.n)",
             "(n: a.m + b.m, m: a.n + b.n)",

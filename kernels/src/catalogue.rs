@@ -6,7 +6,7 @@ use dunlin_common::program::Type;
 use dunlin_common::services::{Access, Argument, CORE, Function};
 
 use crate::{Body, Kernel, Reduction, Run};
-use crate::{arithmetic, checks, dot, inspect, logic, moments, random, sets, weights};
+use crate::{arithmetic, checks, dot, groups, inspect, logic, moments, random, sets, timeline, weights};
 
 /// A name, a type, and whether it may be left out.
 type Read = (&'static str, Type, bool);
@@ -14,12 +14,18 @@ type Read = (&'static str, Type, bool);
 const X: Read = ("x", Type::Array, false);
 const DIM: Read = ("dim", Type::Dims, true);
 const DDOF: Read = ("ddof", Type::Number, true);
+const BY: Read = ("by", Type::Text, true);
+const WEIGHTS: Read = ("weights", Type::Array, true);
 const ANY: Read = ("x", Type::Any, false);
 const ARRAYS: [Read; 2] = pair(Type::Array);
 const SETS: [Read; 2] = pair(Type::Set);
 
 const fn pair(kind: Type) -> [Read; 2] {
     [("a", kind, false), ("b", kind, false)]
+}
+
+const fn grouped(kind: Type) -> [Read; 3] {
+    [("a", kind, false), ("b", kind, false), BY]
 }
 
 pub fn kernels() -> Vec<Kernel> {
@@ -56,15 +62,25 @@ pub fn kernels() -> Vec<Kernel> {
         function("where", &choice, logic::choose, "a where the condition is true, and b where it is false"),
     ];
     let others = [
-        reduction("sum", &[X, DIM], Reduction::Sum, "The sum over dim, or 0 where there are no values"),
-        reduction("count", &[X, DIM], Reduction::Count, "How many values along dim are not missing"),
-        reduction("mean", &[X, DIM], Reduction::Mean, "The mean over dim"),
-        reduction("min", &[X, DIM], Reduction::Min, "The least value over dim"),
-        reduction("max", &[X, DIM], Reduction::Max, "The greatest value over dim"),
-        reduction("std", &[X, DIM, DDOF], Reduction::Std, "The standard deviation over dim, dividing by n - ddof"),
-        reduction("moments", &[X, DIM], Reduction::Moments, "The count, mean and sum of squared deviations over dim")
-            .writing(&moments::FIELDS, Type::Array),
-        function("merge_moments", &pair(Type::Record), moments::merge, "The moments of two samples taken together")
+        reduction("sum", &[X, DIM, BY, WEIGHTS], Reduction::Sum, "The sum over dim, or 0 where there are no values"),
+        reduction("count", &[X, DIM, BY, WEIGHTS], Reduction::Count, "How many values along dim are not missing"),
+        reduction("mean", &[X, DIM, BY, WEIGHTS], Reduction::Mean, "The mean over dim"),
+        reduction("min", &[X, DIM, BY, WEIGHTS], Reduction::Min, "The least value over dim"),
+        reduction("max", &[X, DIM, BY, WEIGHTS], Reduction::Max, "The greatest value over dim"),
+        reduction(
+            "std",
+            &[X, DIM, DDOF, BY, WEIGHTS],
+            Reduction::Std,
+            "The standard deviation over dim, dividing by n - ddof",
+        ),
+        reduction(
+            "moments",
+            &[X, DIM, BY, WEIGHTS],
+            Reduction::Moments,
+            "The count, mean and sum of squared deviations over dim",
+        )
+        .writing(&moments::FIELDS, Type::Array),
+        function("merge_moments", &grouped(Type::Record), moments::merge, "The moments of two samples taken together")
             .writing(&moments::FIELDS, Type::Array)
             .commutative(),
         function(
@@ -94,10 +110,109 @@ pub fn kernels() -> Vec<Kernel> {
     cellwise.into_iter().map(Kernel::cellwise).chain(others).chain(statistical()).chain(matrices::kernels()).collect()
 }
 
-/// What the standard statistics are made of, besides reductions.
+/// What the standard statistics are made of.
 fn statistical() -> Vec<Kernel> {
     let (text, weights) = (("text", Type::Text, false), ("weights", Type::Any, false));
+    let (name, range) = (("name", Type::Text, false), ("range", Type::Text, false));
+    let beyond = [X, ("threshold", Type::Array, false), DIM, BY, WEIGHTS];
+    let (low, high) = (("low", Type::Number, false), ("high", Type::Number, false));
     vec![
+        reduction(
+            "comoments",
+            &[X, ("y", Type::Array, false), DIM, BY, WEIGHTS],
+            Reduction::Comoments,
+            "The moments of x and of y where both have values, and the sum of their deviations' products",
+        )
+        .writing(&moments::PAIRED_FIELDS, Type::Any),
+        reduction("count_above", &beyond, Reduction::Above, "How many values are greater than the threshold"),
+        reduction("count_below", &beyond, Reduction::Below, "How many values are less than the threshold"),
+        reduction(
+            "histogram",
+            &[X, ("bins", Type::Int, false), low, high, DIM, BY, WEIGHTS],
+            Reduction::Histogram,
+            "How many values lie in each of equal bins from low to high",
+        ),
+        function(
+            "merge_comoments",
+            &grouped(Type::Record),
+            moments::merge_paired,
+            "The comoments of two samples taken together",
+        )
+        .writing(&moments::PAIRED_FIELDS, Type::Any)
+        .commutative(),
+        function(
+            "merge_sums",
+            &grouped(Type::Any),
+            groups::merge::sums,
+            "a + b, for arrays or field by field, with the groups of both",
+        )
+        .giving(Type::Any)
+        .commutative(),
+        function(
+            "merge_min",
+            &grouped(Type::Array),
+            groups::merge::least,
+            "The lesser of a and b, with the groups of both",
+        )
+        .commutative(),
+        function(
+            "merge_max",
+            &grouped(Type::Array),
+            groups::merge::greatest,
+            "The greater of a and b, with the groups of both",
+        )
+        .commutative(),
+        function(
+            "groups_of",
+            &[X, ("dim", Type::Dims, false), BY],
+            groups::describe,
+            "What reducing over dim in groups takes away and adds, and a warning's text if a group is incomplete",
+        )
+        .writing(&groups::FIELDS, Type::Any)
+        .on_layout(),
+        function(
+            "ungroup",
+            &[X, ("grouped", Type::Array, false), BY],
+            groups::spread,
+            "For each cell of x, the value that its group has",
+        )
+        .on_layout(),
+        function(
+            "in_units_of",
+            &[X, ("value", Type::Any, false)],
+            inspect::in_units_of,
+            "A value, or text such as 30 degC, in the units of x",
+        )
+        .on_layout(),
+        function(
+            "date_part",
+            &[X, ("part", Type::Text, false)],
+            timeline::date_part,
+            "The year, month, dayofmonth, dayofyear or hour of each time",
+        )
+        .on_layout(),
+        function(
+            "elapsed",
+            &[X, name, ("per", Type::Text, true)],
+            timeline::elapsed,
+            "A coordinate as numbers; for dates, the years or other spans since 1970",
+        )
+        .on_layout(),
+        function(
+            "within",
+            &[X, name, range],
+            timeline::within,
+            "True where a coordinate lies in a range such as 1981..2010",
+        )
+        .on_layout(),
+        function(
+            "check_within",
+            &[X, name, range],
+            timeline::check_within,
+            "Fails if nothing lies in the range; gives a warning's text if x ends inside it",
+        )
+        .giving(Type::Text)
+        .on_layout(),
         function(
             checks::WARN,
             &[text, ("when", Type::Bool, true)],

@@ -9,6 +9,7 @@ mod catalogue;
 mod cellwise;
 mod checks;
 mod dot;
+mod groups;
 mod inspect;
 mod logic;
 mod matrices;
@@ -17,6 +18,7 @@ mod moments;
 mod random;
 mod reduce;
 mod sets;
+mod timeline;
 mod weights;
 
 use std::sync::LazyLock;
@@ -25,7 +27,7 @@ use dunlin_common::program::Type;
 use dunlin_common::services::Function;
 use dunlin_common::{Error, Result, Value};
 
-pub use reduce::{Reduction, reduce_blocks};
+pub use reduce::{Reduction, reduce_blocks, streams};
 pub use weights::WEIGHT_WORDS;
 
 /// A function, with the description that a processor publishes for it.
@@ -82,7 +84,7 @@ impl Kernel {
         }
         match self.body {
             Body::Function(run) => run(args),
-            Body::Reduction(reduction) => reduce::reduce_array(&args.get(0).array()?, reduction, &args.0[1..]),
+            Body::Reduction(reduction) => reduce::reduce_array(args.get(0).array()?, reduction, &args.0[1..]),
         }
     }
 

@@ -1,13 +1,21 @@
 //! Merging the moments of two samples, by the rule of Chan, Golub and LeVeque.
 
-use dunlin_common::{Array, Result, Value, units};
+use dunlin_common::{Array, Error, Result, Value, units};
 
 use crate::Args;
 use crate::cellwise::Aligned;
+use crate::groups::merge::outer;
 
 /// `mean_low` is what rounding took from `mean`. Far from zero, the gap between two samples'
 /// means is mostly in those digits, and without them a variance would depend on the cut.
 pub const FIELDS: [&str; 4] = ["n", "mean", "mean_low", "m2"];
+
+/// The moments of each operand where both have values, and the sum of their deviations' products.
+pub const PAIRED_FIELDS: [&str; 3] = ["x", "y", "cross"];
+
+pub fn paired_record(values: [Value; 3]) -> Value {
+    Value::Record(PAIRED_FIELDS.into_iter().zip(values).collect())
+}
 
 pub fn record(values: [Value; 4]) -> Value {
     Value::Record(FIELDS.into_iter().zip(values).collect())
@@ -20,7 +28,33 @@ fn fields(value: &Value) -> Result<[Array; 4]> {
 }
 
 pub fn merge(args: Args) -> Result<Value> {
-    let ([n_a, mean_a, low_a, m2_a], [n_b, mean_b, low_b, m2_b]) = (&fields(args.get(0))?, &fields(args.get(1))?);
+    outer(args, &merge_alike)
+}
+
+pub fn merge_paired(args: Args) -> Result<Value> {
+    outer(args, &|a, b| {
+        let [x, y, cross] =
+            PAIRED_FIELDS.map(|name| Ok::<_, Error>([a.record()?.field(name)?, b.record()?.field(name)?]));
+        let ([x_a, x_b], [y_a, y_b], [cross_a, cross_b]) = (x?, y?, cross?);
+        let (n_a, n_b, cross_a, cross_b) = (&fields(x_a)?[0], &fields(x_b)?[0], &cross_a.array()?, &cross_b.array()?);
+        let cross = Aligned::new([n_a, n_b, &gap(x_a, x_b)?, &gap(y_a, y_b)?, cross_a, cross_b])?
+            .compute(units::shared(&cross_a.units, &cross_b.units)?, |[n_a, n_b, x, y, a, b]| {
+                unless_empty([n_a, n_b], [a, b], a + b + x * y * (n_a * n_b / (n_a + n_b)))
+            })?;
+        Ok(paired_record([merge_alike(x_a, x_b)?, merge_alike(y_a, y_b)?, cross]))
+    })
+}
+
+/// From one sample's mean to the other's.
+fn gap(a: &Value, b: &Value) -> Result<Array> {
+    let ([_, mean_a, low_a, _], [_, mean_b, low_b, _]) = (&fields(a)?, &fields(b)?);
+    Aligned::new([mean_a, mean_b, low_a, low_b])?
+        .compute(None, |[a, b, low_a, low_b]| (b - a) + (low_b - low_a))?
+        .array()
+}
+
+fn merge_alike(a: &Value, b: &Value) -> Result<Value> {
+    let ([n_a, mean_a, low_a, m2_a], [n_b, mean_b, low_b, m2_b]) = (&fields(a)?, &fields(b)?);
     let n = Aligned::new([n_a, n_b])?.compute(None, |[a, b]| a + b)?;
     let (means, units) =
         (Aligned::new([n_a, n_b, mean_a, mean_b, low_a, low_b])?, units::shared(&mean_a.units, &mean_b.units)?);

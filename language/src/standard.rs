@@ -8,13 +8,21 @@ use crate::{Source, parser};
 /// The namespace through which workflows call them.
 pub const NAMESPACE: &str = "std";
 
-const TEXTS: [(&str, &str); 16] = [
+const TEXTS: &[(&str, &str)] = &[
     ("mean", include_str!("../standard/mean.flow")),
     ("std", include_str!("../standard/std.flow")),
     ("sum", include_str!("../standard/sum.flow")),
     ("min", include_str!("../standard/min.flow")),
     ("max", include_str!("../standard/max.flow")),
     ("count", include_str!("../standard/count.flow")),
+    ("climatology", include_str!("../standard/climatology.flow")),
+    ("anomaly", include_str!("../standard/anomaly.flow")),
+    ("trend", include_str!("../standard/trend.flow")),
+    ("covariance", include_str!("../standard/covariance.flow")),
+    ("correlation", include_str!("../standard/correlation.flow")),
+    ("count_above", include_str!("../standard/count_above.flow")),
+    ("count_below", include_str!("../standard/count_below.flow")),
+    ("histogram", include_str!("../standard/histogram.flow")),
     ("eof", include_str!("../standard/eof.flow")),
     ("svd", include_str!("../standard/svd.flow")),
     ("lstsq", include_str!("../standard/lstsq.flow")),
@@ -42,8 +50,8 @@ fn source((name, text): &(&str, &str)) -> Source {
     Source { name: format!("{NAMESPACE}/{name}.flow"), text: (*text).into() }
 }
 
-pub fn names() -> [&'static str; TEXTS.len()] {
-    TEXTS.map(|(name, _)| name)
+pub fn names() -> Vec<&'static str> {
+    TEXTS.iter().map(|(name, _)| *name).collect()
 }
 
 pub fn parsed(name: &str) -> Option<&'static File> {

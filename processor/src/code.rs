@@ -16,6 +16,8 @@ pub struct Layout {
     pub slots: usize,
     /// The slots that each operation waits for.
     pub needs: Vec<Vec<Slot>>,
+    /// Whether several operations want each one's first result.
+    pub is_shared: Vec<bool>,
     pub fusion: Option<Fusion>,
 }
 
@@ -52,8 +54,13 @@ impl Layout {
             first_slots.push(slots);
             slots += program.width(op);
         }
-        let mut layout =
-            Self { first_slots, slots, needs: block.ops.iter().map(|op| op.needs()).collect(), fusion: None };
+        let mut uses = vec![0usize; slots];
+        for op in block.ops.iter().filter(|op| !matches!(op.kind, OpKind::Layout(_) | OpKind::DefaultDim(_))) {
+            op.needs().into_iter().for_each(|slot| uses[slot] += 1);
+        }
+        let is_shared = first_slots.iter().map(|&slot| uses.get(slot) > Some(&1)).collect();
+        let needs = block.ops.iter().map(|op| op.needs()).collect();
+        let mut layout = Self { first_slots, slots, needs, is_shared, fusion: None };
         layout.fusion = layout.fuse(program, block, kernels);
         layout
     }

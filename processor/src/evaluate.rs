@@ -8,6 +8,7 @@ use dunlin_common::options::Holds;
 use dunlin_common::recipe::Stage;
 use dunlin_common::{Error, Grid, Layout, Result, Value};
 
+use crate::pieces::read_whole;
 use crate::recipe::{Method, Recipe, malformed};
 use crate::run::Run;
 
@@ -100,7 +101,12 @@ impl Job {
                         let partners = operands(&portions[1..])?;
                         let (grid, reader) = pieces.open(&self.run, first.piece, true)?;
                         let outline = Layout { grid: grid.into(), units: pieces.source.units.clone() };
-                        body.stream(&self.run, fusion, &*reader, outline, partners)
+                        body.stream(&self.run, fusion, &*reader, outline.clone(), partners.clone())
+                            .transpose()
+                            .unwrap_or_else(|| {
+                                let whole = read_whole(&*reader, outline)?;
+                                body.call(&self.run, [whole].into_iter().chain(partners))
+                            })
                     }
                     _ => body.call(&self.run, operands(&portions)?),
                 };

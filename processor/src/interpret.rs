@@ -36,7 +36,7 @@ impl Body {
     }
 
     /// As `call`, on a piece that is read block by block and never whole in memory.
-    /// `partners` are the values that it is paired with.
+    /// `partners` are the values that it is paired with. Gives nothing if a reduction needs it whole.
     pub fn stream(
         &self,
         run: &Run,
@@ -44,7 +44,7 @@ impl Body {
         piece: &dyn PieceReader,
         outline: Layout,
         partners: Vec<Value>,
-    ) -> Result<Value> {
+    ) -> Result<Option<Value>> {
         let (block, layout) = (&run.plan.program.blocks[self.block], &run.code.blocks[self.block]);
         let mut slots = self.slots(run, [Value::Layout(outline.clone())].into_iter().chain(partners));
         self.execute(run, fusion.before.iter().copied(), &mut slots)?;
@@ -55,18 +55,20 @@ impl Body {
         let args: Vec<Vec<Option<Value>>> = fusion.reductions.iter().map(further_args).collect();
         let wanted: Vec<_> =
             fusion.reductions.iter().zip(&args).map(|((_, reduction), args)| (*reduction, &args[..])).collect();
-        let values = dunlin_kernels::reduce_blocks(piece, &outline.grid, outline.units.as_ref(), &wanted).map_err(
-            |(culprit, error)| match culprit {
+        if !wanted.iter().all(|(reduction, args)| dunlin_kernels::streams(&outline.grid, *reduction, args)) {
+            return Ok(None);
+        }
+        let values =
+            dunlin_kernels::reduce_blocks(piece, &outline, &wanted).map_err(|(culprit, error)| match culprit {
                 Some(culprit) => run.blame(block.ops[fusion.reductions[culprit].0].place)(error),
                 None => error,
-            },
-        )?;
+            })?;
         run.count(Tally { steps: values.len() as u64, ..Tally::default() });
         for ((index, _), value) in fusion.reductions.iter().zip(values) {
             slots[layout.first_slots[*index]] = value;
         }
         self.execute(run, fusion.after.iter().copied(), &mut slots)?;
-        Ok(slots.swap_remove(block.results[0]))
+        Ok(Some(slots.swap_remove(block.results[0])))
     }
 
     /// The block's slots, with its parameters and captures filled.

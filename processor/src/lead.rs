@@ -8,7 +8,7 @@ use dunlin_common::outcome::Outline;
 use dunlin_common::plan::Argument;
 use dunlin_common::program::{Op, OpKind, Place};
 use dunlin_common::recipe::{Selection, Stage};
-use dunlin_common::{Error, Result, Value};
+use dunlin_common::{Error, Result, Value, grid};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
@@ -23,6 +23,9 @@ use crate::{join, outputs};
 
 /// A call on values up to this size is quicker made on the spot than handed to the compute pool.
 pub const INLINE_BYTES_MAX: usize = 4096;
+
+/// A reduced value that is used several times is held in memory up to this size: 128 MB for each field.
+const SHARED_CELLS_MAX: usize = 1 << 24;
 
 pub async fn perform(run: &Arc<Run>) -> Result<Vec<(String, Outline)>> {
     let (lead, job) = (Lead::default(), Job { run: run.clone(), round: Stage::default() });
@@ -82,7 +85,10 @@ impl Lead {
                         continue;
                     }
                     let op = &block.ops[index];
-                    match self.start(job, path, first, op, &slots).map_err(job.run.blame(op.place))? {
+                    match self
+                        .start(job, path, first, op, &slots, layout.is_shared[index])
+                        .map_err(job.run.blame(op.place))?
+                    {
                         Started::Done(value) => (slots[first], filled[first]) = (value, true),
                         Started::Pending(results) => pending
                             .push(results.map_ok(move |results| (first, results)).map_err(job.run.blame(op.place))),
@@ -103,6 +109,7 @@ impl Lead {
         slot: usize,
         op: &'a Op,
         slots: &[Value],
+        is_shared: bool,
     ) -> Result<Started<'a>> {
         let close = |closure| Body::new(closure, op.place, slots);
         let one = |value: BoxFuture<'a, Result<Value>>| value.map_ok(|value| vec![value]).boxed();
@@ -128,14 +135,16 @@ impl Lead {
                     body.captures.splice(..0, inputs.pop_if(|weights| !matches!(weights, Value::Distributed(_))));
                 }
                 let inputs = inputs.iter().map(Recipe::of).collect::<Result<_>>()?;
-                return Ok(self.distributed(job, Recipe::map(path.then(slot), inputs, body)?));
+                return Ok(self.distributed(job, Recipe::map(path.then(slot), inputs, body)?, false));
             }
             OpKind::Tree { input, across: Some(across), into, body } => {
                 let across = Across::new(&slots[*across], into.map(|into| &slots[into]))?;
-                return Ok(self.distributed(
-                    job,
-                    Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, Some(across), close(body))?,
-                ));
+                let tree = Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, Some(across), close(body))?;
+                // What a tree combines is cached, but one with nothing to combine is made anew for each use.
+                let is_small = grid::volume(&tree.cut.grid.shape).is_some_and(|cells| cells <= SHARED_CELLS_MAX);
+                let reduces = job.run.plan.commutative.contains(&body.block);
+                let is_worth_holding = is_shared && is_small && reduces && tree.self_contained;
+                return Ok(self.distributed(job, tree, is_worth_holding));
             }
             OpKind::Tree { input, across: None, body, .. } => {
                 let tree = Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, None, close(body))?;
@@ -190,8 +199,8 @@ impl Lead {
         Ok(state)
     }
 
-    fn distributed<'a>(&'a self, job: &'a Job, recipe: Arc<Recipe>) -> Started<'a> {
-        if recipe.weight <= WEIGHT_MAX {
+    fn distributed<'a>(&'a self, job: &'a Job, recipe: Arc<Recipe>, is_worth_holding: bool) -> Started<'a> {
+        if recipe.weight <= WEIGHT_MAX && !is_worth_holding {
             return Started::Done(Value::Distributed(recipe));
         }
         Started::Pending(Box::pin(async move {

@@ -10,7 +10,7 @@ use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Part, PieceReader};
 use dunlin_common::plan::{Holder, Orientation, Source};
 use dunlin_common::table::ROW;
-use dunlin_common::{Array, Error, Grid, Result, ServerId, Value, grid};
+use dunlin_common::{Array, Error, Grid, Layout, Result, ServerId, Value, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -133,6 +133,13 @@ impl Pieces {
             .try_fold(Array::new(grid, values, self.source.units.clone())?, |array, axis| array.reversed(axis))
             .map(Value::Array)
     }
+}
+
+pub fn read_whole(reader: &dyn PieceReader, Layout { grid, units }: Layout) -> Result<Value> {
+    let mut values = vec![0.0; grid::allocatable(&grid.shape)?];
+    read_into(reader, &grid.shape.iter().map(|&len| 0..len).collect::<Vec<_>>(), &mut values)?;
+    reader.finish()?;
+    Array::new(grid, values, units).map(Value::Array)
 }
 
 fn read_into(reader: &dyn PieceReader, wanted: &[Range<usize>], values: &mut [f64]) -> Result<()> {

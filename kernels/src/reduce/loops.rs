@@ -1,10 +1,11 @@
 //! The inner loops of reductions. States lie in planes, one for each of a rule's numbers.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use multiversion::multiversion;
 
-use super::rules::Rule;
+use super::rules::{Rule, present};
 
 /// The same on every CPU, so that the order of additions is too.
 const LANES: usize = 8;
@@ -39,6 +40,11 @@ impl<const N: usize, const L: usize> Lanes<N, L> {
     }
 
     #[inline(always)]
+    fn add<R: Rule<N>, const K: usize>(&mut self, row: Inputs<K>) {
+        self.update(|state, lane| R::add::<K>(state, from_fn(|input| row[input][lane])));
+    }
+
+    #[inline(always)]
     fn update(&mut self, change: impl Fn([f64; N], usize) -> [f64; N]) {
         for lane in 0..L {
             let state = change(self.state(lane), lane);
@@ -49,63 +55,103 @@ impl<const N: usize, const L: usize> Lanes<N, L> {
     }
 }
 
-/// Adds each row of `values` to the `width` cells from `first` on.
+/// The values, and as many of their partners and weights.
+pub type Inputs<'a, const K: usize> = [&'a [f64]; K];
+
+#[inline(always)]
+pub fn part<const K: usize>(inputs: Inputs<K>, range: Range<usize>) -> Inputs<K> {
+    from_fn(|input| &inputs[input][range.clone()])
+}
+
+/// Adds each row of the inputs to the `width` cells from `first` on.
 #[multiversion(targets = "simd")]
-pub fn add_rows<R: Rule<N>, const N: usize>(planes: &mut [&mut [f64]; N], first: usize, width: usize, values: &[f64]) {
+pub fn add_rows<R: Rule<N>, const N: usize, const K: usize>(
+    planes: &mut [&mut [f64]; N],
+    first: usize,
+    width: usize,
+    inputs: Inputs<K>,
+) {
     #[inline(always)]
-    fn columns<R: Rule<N>, const N: usize, const L: usize>(
+    fn columns<R: Rule<N>, const N: usize, const K: usize, const L: usize>(
         planes: &mut [&mut [f64]; N],
-        cell: usize,
+        first: usize,
+        column: usize,
         width: usize,
-        values: &[f64],
+        rows: Inputs<K>,
     ) {
-        let mut lanes = Lanes::<N, L>::load(planes, cell);
-        let mut at = 0;
-        while let Some(row) = values.get(at..at + L) {
-            lanes.update(|state, lane| R::add(state, row[lane]));
+        let mut lanes = Lanes::<N, L>::load(planes, first + column);
+        let mut at = column;
+        while at + L <= rows[0].len() {
+            lanes.add::<R, K>(part(rows, at..at + L));
             at += width;
         }
         lanes.update(|state, _| R::settle(state));
-        lanes.store(planes, cell);
+        lanes.store(planes, first + column);
     }
-    let wide = width - width % LANES;
-    for rows in values.chunks(ROWS * width) {
+    let (wide, len) = (width - width % LANES, inputs[0].len());
+    for start in (0..len).step_by(ROWS * width) {
+        let rows = part(inputs, start..len.min(start + ROWS * width));
         for column in (0..wide).step_by(LANES) {
-            columns::<R, N, LANES>(planes, first + column, width, &rows[column..]);
+            columns::<R, N, K, LANES>(planes, first, column, width, rows);
         }
         for column in wide..width {
-            columns::<R, N, 1>(planes, first + column, width, &rows[column..]);
+            columns::<R, N, K, 1>(planes, first, column, width, rows);
         }
     }
 }
 
-/// Adds each run of `len` values to one cell: `first`, and those after it at steps of `stride`.
+/// Adds each run of `len` inputs to one cell: `first`, and those after it at steps of `stride`.
 #[multiversion(targets = "simd")]
-pub fn add_runs<R: Rule<N>, const N: usize>(
+pub fn add_runs<R: Rule<N>, const N: usize, const K: usize>(
     planes: &mut [&mut [f64]; N],
     first: usize,
     stride: usize,
     len: usize,
-    values: &[f64],
+    inputs: Inputs<K>,
 ) {
-    for (index, run) in values.chunks(len).enumerate() {
-        let cell = first + index * stride;
+    let wide = len - len % LANES;
+    for index in 0..inputs[0].len() / len {
+        let (cell, run) = (first + index * stride, part(inputs, index * len..(index + 1) * len));
         let mut state = Lanes::<N, 1>::load(planes, cell).state(0);
-        let (wide, rest) = run.as_chunks::<LANES>();
-        for part in wide.chunks(PART_VALUES / LANES) {
+        for start in (0..wide).step_by(PART_VALUES) {
             let mut lanes = Lanes(R::EMPTY.map(|number| [number; LANES]));
-            for row in part {
-                lanes.update(|state, lane| R::add(state, row[lane]));
+            let count = (wide - start).min(PART_VALUES) / LANES;
+            let rows: [&[[f64; LANES]]; K] = from_fn(|input| &run[input][start..].as_chunks().0[..count]);
+            for (row, values) in rows[0].iter().enumerate() {
+                lanes.add::<R, K>(from_fn(|input| if input == 0 { &values[..] } else { &rows[input][row][..] }));
             }
             lanes.update(|state, _| R::settle(state));
             let pair = |lane| R::merge(lanes.state(lane), lanes.state(lane + 4));
             let all = R::merge(R::merge(pair(0), pair(2)), R::merge(pair(1), pair(3)));
             state = R::settle(R::merge(state, all));
         }
-        if !rest.is_empty() {
-            state = R::settle(rest.iter().fold(state, |state, &x| R::add(state, x)));
+        if wide < len {
+            state = R::settle((wide..len).fold(state, |state, at| R::add::<K>(state, from_fn(|input| run[input][at]))));
         }
         Lanes(state.map(|number| [number])).store(planes, cell);
+    }
+}
+
+/// Adds each value's weight to its bin's count. A bin includes its lower edge, and the last both.
+pub fn add_to_bins<const K: usize>(counts: &mut [f64], steps: &[(usize, usize)], edges: &[f64], inputs: Inputs<K>) {
+    if let [(len, stride), ref inner @ ..] = *steps
+        && (stride > 0 || !inner.is_empty())
+    {
+        let slab = inputs[0].len() / len;
+        for at in 0..len {
+            add_to_bins(&mut counts[at * stride..], inner, edges, part(inputs, at * slab..(at + 1) * slab));
+        }
+        return;
+    }
+    let bins = edges.len() - 1;
+    let (low, high) = (edges[0], edges[bins]);
+    let density = bins as f64 / (high - low);
+    for (at, &x) in inputs[0].iter().enumerate().filter(|(_, x)| (low..=high).contains(*x)) {
+        let mut bin = (((x - low) * density) as usize).min(bins - 1);
+        // Rounding may have put it beside its bin.
+        bin -= usize::from(x < edges[bin]);
+        bin += usize::from(bin + 1 < bins && x >= edges[bin + 1]);
+        counts[bin] += if K > 1 { present(inputs[K - 1][at], inputs[K - 1][at]) } else { 1.0 };
     }
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use dunlin_common::{Error, Result, grid};
 
 use super::blocks::{Blocks, volume};
-use super::tally::{Pass, Tally};
+use super::pass::{Pass, Repeated};
+use super::tally::Tally;
 
 /// Less than this is not worth handing to another thread.
 pub const SEGMENT_VALUES_MIN: usize = 1 << 17;
@@ -24,6 +25,9 @@ struct Segment<'a> {
 /// For each pass, tallies that between them have taken in every value once.
 pub fn accumulate(source: &dyn Blocks, shape: &[usize], passes: &[Pass]) -> Result<Vec<Vec<Tally>>> {
     let (mut order, values) = checked_blocks(source, shape)?;
+    if passes.iter().all(|pass| pass.weights.is_some()) {
+        order.retain(|&block| !passes.iter().all(|pass| pass.ignores(&source.region(block))));
+    }
     let mut count = 1 << (values / SEGMENT_VALUES_MIN).min(order.len()).clamp(1, SEGMENTS_MAX).ilog2();
     if count == 1 {
         let whole = Segment { blocks: &order, reach: passes.iter().map(|pass| 0..pass.cells).collect() };
@@ -79,8 +83,11 @@ fn run(source: &dyn Blocks, passes: &[Pass], segments: &[Segment]) -> Result<Vec
     if let [Segment { blocks, reach }] = segments {
         let mut tallies: Vec<Tally> =
             passes.iter().zip(reach).map(|(pass, cells)| Tally::new(pass.kind, cells.clone())).collect();
+        let mut copies: Vec<[Repeated; 2]> = passes.iter().map(|_| Default::default()).collect();
         source.visit(blocks, &mut |region, values| {
-            tallies.iter_mut().zip(passes).for_each(|(tally, pass)| tally.add(pass, region, values));
+            for ((tally, pass), copies) in tallies.iter_mut().zip(passes).zip(&mut copies) {
+                tally.add(pass, region, values, copies);
+            }
         })?;
         return Ok(tallies.into_iter().map(|tally| vec![tally]).collect());
     }

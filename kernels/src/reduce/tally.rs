@@ -3,8 +3,9 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::loops;
-use super::rules::{Extreme, Rule, Spread, Total};
+use super::loops::{self, Inputs};
+use super::pass::{Pass, Repeated};
+use super::rules::{Beyond, Extreme, Paired, Rule, Spread, Total};
 
 /// Planes and blocks start on a cache line, where wide loads are fastest.
 pub const LINE_VALUES: usize = 8;
@@ -20,48 +21,21 @@ pub enum Kind {
     Least,
     Greatest,
     Spread,
+    Paired,
+    Beyond,
 }
 
 /// Calls a method that is generic over the rule.
 macro_rules! by_rule {
     ($kind:expr, $method:ident($($argument:expr),*)) => {
         match $kind {
-            Kind::Total => Tally::$method::<Total, 2>($($argument),*),
+            Kind::Paired => Tally::$method::<Paired, 8>($($argument),*),
+            Kind::Total | Kind::Beyond => Tally::$method::<Total, 2>($($argument),*),
             Kind::Least => Tally::$method::<Extreme<false>, 1>($($argument),*),
             Kind::Greatest => Tally::$method::<Extreme<true>, 1>($($argument),*),
             Kind::Spread => Tally::$method::<Spread, 4>($($argument),*),
         }
     };
-}
-
-/// One kind of state, accumulated over one set of axes.
-#[derive(PartialEq)]
-pub struct Pass {
-    pub kind: Kind,
-    /// How far a step along each axis moves in the result: 0 along those that are reduced.
-    pub strides: Vec<usize>,
-    pub cells: usize,
-}
-
-impl Pass {
-    /// From the first to the last cell of the result that a region, which is not empty, touches.
-    pub fn reach(&self, region: &[Range<usize>]) -> Range<usize> {
-        let axes = || region.iter().zip(&self.strides);
-        let last: usize = axes().map(|(range, stride)| (range.end - 1) * stride).sum();
-        axes().map(|(range, stride)| range.start * stride).sum()..last + 1
-    }
-
-    /// A region's lengths and strides, outermost first, with neighbours that act as one joined.
-    fn steps(&self, region: &[Range<usize>]) -> Vec<(usize, usize)> {
-        let mut steps: Vec<(usize, usize)> = Vec::new();
-        for (range, &stride) in region.iter().zip(&self.strides).filter(|(range, _)| range.len() > 1) {
-            match steps.last_mut() {
-                Some(outer) if outer.1 == stride * range.len() => *outer = (outer.0 * range.len(), stride),
-                _ => steps.push((range.len(), stride)),
-            }
-        }
-        steps
-    }
 }
 
 pub struct Tally {
@@ -75,9 +49,53 @@ impl Tally {
         by_rule!(kind, empty(kind, cells))
     }
 
-    pub fn add(&mut self, pass: &Pass, region: &[Range<usize>], values: &[f64]) {
-        let first = pass.reach(region).start - self.cells.start;
-        by_rule!(self.kind, walk(self, first, &pass.steps(region), values))
+    /// `copies` is room for the partner and the weights, which is worth keeping from block to block.
+    pub fn add(&mut self, pass: &Pass, region: &[Range<usize>], values: &[f64], copies: &mut [Repeated; 2]) {
+        let [for_partner, for_weights] = copies;
+        let partner = pass.partner.as_ref().map(|partner| partner.over(region, for_partner));
+        let weights = pass.weights.as_ref().map(|weights| weights.over(region, for_weights));
+        match (partner, weights) {
+            (None, None) => self.add_values(pass, region, [values]),
+            (None, Some(weights)) => self.add_values(pass, region, [values, weights]),
+            (Some(partner), None) => self.add_pairs(pass, region, [values, partner]),
+            (Some(partner), Some(weights)) => self.add_pairs(pass, region, [values, partner, weights]),
+        }
+    }
+
+    fn add_values<const K: usize>(&mut self, pass: &Pass, region: &[Range<usize>], inputs: Inputs<K>) {
+        match self.kind {
+            _ if !pass.edges.is_empty() => {
+                let start = self.cells.start;
+                let [counts, _] = self.planes_mut();
+                pass.each_stretch(region, |first, steps, range| {
+                    loops::add_to_bins(&mut counts[first - start..], steps, &pass.edges, loops::part(inputs, range));
+                });
+            }
+            Kind::Least => self.add_by::<Extreme<false>, 1, K>(pass, region, inputs),
+            Kind::Greatest => self.add_by::<Extreme<true>, 1, K>(pass, region, inputs),
+            Kind::Spread => self.add_by::<Spread, 4, K>(pass, region, inputs),
+            _ => self.add_by::<Total, 2, K>(pass, region, inputs),
+        }
+    }
+
+    fn add_pairs<const K: usize>(&mut self, pass: &Pass, region: &[Range<usize>], inputs: Inputs<K>) {
+        match self.kind {
+            Kind::Paired => self.add_by::<Paired, 8, K>(pass, region, inputs),
+            _ => self.add_by::<Beyond, 2, K>(pass, region, inputs),
+        }
+    }
+
+    fn add_by<R: Rule<N>, const N: usize, const K: usize>(
+        &mut self,
+        pass: &Pass,
+        region: &[Range<usize>],
+        inputs: Inputs<K>,
+    ) {
+        let start = self.cells.start;
+        let planes = &mut self.planes_mut();
+        pass.each_stretch(region, |first, steps, range| {
+            walk::<R, N, K>(planes, first - start, steps, loops::part(inputs, range));
+        });
     }
 
     /// Takes in the states of the cells that both cover.
@@ -120,23 +138,28 @@ impl Tally {
         tally
     }
 
-    fn walk<R: Rule<N>, const N: usize>(&mut self, first: usize, steps: &[(usize, usize)], values: &[f64]) {
-        let planes = &mut self.planes_mut();
-        match *steps {
-            [] | [(_, 0)] => loops::add_runs::<R, N>(planes, first, 0, values.len(), values),
-            [(width, 1)] | [(_, 0), (width, 1)] => loops::add_rows::<R, N>(planes, first, width, values),
-            [(_, stride)] => loops::add_runs::<R, N>(planes, first, stride, 1, values),
-            [(_, stride), (len, 0)] => loops::add_runs::<R, N>(planes, first, stride, len, values),
-            [(len, stride), ref inner @ ..] => {
-                for (index, slab) in values.chunks(values.len() / len).enumerate() {
-                    self.walk::<R, N>(first + index * stride, inner, slab);
-                }
-            }
-        }
-    }
-
     fn merge<R: Rule<N>, const N: usize>(&mut self, other: &Self, cells: Range<usize>) {
         let first = cells.start - self.cells.start;
         loops::merge::<R, N>(&mut self.planes_mut(), first, other.planes(cells));
+    }
+}
+
+fn walk<R: Rule<N>, const N: usize, const K: usize>(
+    planes: &mut [&mut [f64]; N],
+    first: usize,
+    steps: &[(usize, usize)],
+    inputs: Inputs<K>,
+) {
+    match *steps {
+        [] | [(_, 0)] => loops::add_runs::<R, N, K>(planes, first, 0, inputs[0].len(), inputs),
+        [(width, 1)] | [(_, 0), (width, 1)] => loops::add_rows::<R, N, K>(planes, first, width, inputs),
+        [(_, stride)] => loops::add_runs::<R, N, K>(planes, first, stride, 1, inputs),
+        [(_, stride), (len, 0)] => loops::add_runs::<R, N, K>(planes, first, stride, len, inputs),
+        [(len, stride), ref inner @ ..] => {
+            let slab = inputs[0].len() / len;
+            for at in 0..len {
+                walk::<R, N, K>(planes, first + at * stride, inner, loops::part(inputs, at * slab..(at + 1) * slab));
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The descriptions against the manual, and against what the functions accept and give.
 
-use dunlin_common::Value;
+use dunlin_common::calendar::Calendar;
+use dunlin_common::{Coord, Value};
 use fastrand::Rng;
 
 use crate::support::*;
@@ -27,7 +28,9 @@ fn any_arguments_give_an_error_or_the_described_result() {
     let search = call("start_eigen", &[&whole, &one]);
     let for_matrices =
         [field(&search, "trial").clone(), search, call("qr_rows", &[&whole]), call("draw_rows", &[&whole, &one])];
-    let made = made.into_iter().chain(for_matrices).chain([Value::Number(0.5), one, whole]);
+    let days = Coord { calendar: Some(Calendar::NoLeap), ..along("time", &[0.0, 1e8]) };
+    let for_groups = [zeros(&[("time", 2)], vec![days]), text("year"), text(""), call("comoments", &[&whole, &whole])];
+    let made = made.into_iter().chain(for_matrices).chain(for_groups).chain([Value::Number(0.5), one, whole]);
     let pool: Vec<Option<Value>> = plain.into_iter().chain(made).map(Some).chain([None]).collect();
     let rng = &mut Rng::with_seed(1);
     for kernel in dunlin_kernels::all() {
@@ -37,7 +40,7 @@ fn any_arguments_give_an_error_or_the_described_result() {
             if answered && attempt >= 3000 {
                 break;
             }
-            let mut args: Vec<_> = (0..rng.usize(..6)).map(|_| pool[rng.usize(..pool.len())].clone()).collect();
+            let mut args: Vec<_> = (0..rng.usize(..8)).map(|_| pool[rng.usize(..pool.len())].clone()).collect();
             // Left to chance, many arguments would hardly ever all be of the right kinds.
             for (read, arg) in function.reads().zip(&mut args) {
                 let fitting: Vec<&Value> = pool.iter().flatten().filter(|value| read.kind.admits(value)).collect();

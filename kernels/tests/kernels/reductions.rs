@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dunlin_common::pieces::PieceReader;
-use dunlin_common::{Array, Error, Result, Value};
-use dunlin_kernels::{Reduction, reduce_blocks};
+use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value};
+use dunlin_kernels::{Kernel, Reduction, reduce_blocks};
 use fastrand::Rng;
 use ndarray::Dimension;
 
@@ -51,7 +51,7 @@ impl Tiled {
     }
 
     pub fn reduce(&self, wanted: &[(Reduction, &[Option<Value>])]) -> Result<Vec<Value>, (Option<usize>, Error)> {
-        reduce_blocks(self, self.array.grid(), self.array.units.as_ref(), wanted)
+        reduce_blocks(self, &Value::Array(self.array.clone()).layout().unwrap(), wanted)
     }
 }
 
@@ -117,11 +117,100 @@ fn assert_reduced(name: &str, got: &Value, samples: &[Vec<f64>], case: &str) {
     assert_close(got, &wanted, 1e-12, &format!("{name}, {case}"));
 }
 
+/// A cell's value, its partner and its weight.
+type Cell = [f64; 3];
+
+fn naive_weighted(name: &str, cells: &[Cell]) -> f64 {
+    let total = |term: &dyn Fn(f64, f64) -> f64| cells.iter().map(|&[x, y, weight]| weight * term(x, y)).sum::<f64>();
+    let (n, mean_x, mean_y) = (total(&|_, _| 1.0), total(&|x, _| x), total(&|_, y| y));
+    match name {
+        "sum" => mean_x,
+        "count_above" => total(&|x, y| f64::from(x > y)),
+        "histogram" => total(&|x, _| f64::from((0.0..=0.5).contains(&x))),
+        "max" => cells.iter().map(|cell| cell[0]).fold(NAN, f64::max),
+        "std" => (total(&|x, _| (x - mean_x / n).powi(2)) / n).sqrt(),
+        _ if cells.is_empty() => NAN,
+        _ => total(&|x, y| (x - mean_x / n) * (y - mean_y / n)),
+    }
+}
+
+#[test]
+fn groups_weights_and_partners_match_the_reference_for_any_tiling() {
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        // Some are large enough to be shared among threads.
+        let mut dims = if seed % 100 == 0 { vec![("a", 40), ("b", 90), ("c", 80)] } else { random_dims(rng) };
+        dims.insert(rng.usize(..=dims.len()), ("e", if seed % 100 == 0 { 1 } else { rng.usize(1..12) }));
+        let labelled = |rng: &mut Rng, dims: &Dims, value: &dyn Fn(f64) -> f64| {
+            let made = random_labelled(rng, dims);
+            let cells = values(&made).into_iter().map(|x| if x.is_finite() { value(x) } else { NAN });
+            array(grid_of(&made), &cells.collect::<Vec<_>>())
+        };
+        let [key_dims, partner_dims, weight_dims] = [(); 3].map(|()| some_of(rng, &dims));
+        let key_dims = if key_dims.is_empty() { dims[..1].to_vec() } else { key_dims };
+        let x = labelled(rng, &dims, &|x| x);
+        let (partner, weights) = (labelled(rng, &partner_dims, &|x| x), labelled(rng, &weight_dims, &|x| x.max(0.0)));
+        let keys = labelled(rng, &key_dims, &|x| (x * 3.0).floor());
+        let mut whole = Grid::clone(&grid_of(&x));
+        let [cell_keys, partners, cell_weights] = [&keys, &partner, &weights].map(|value| spread(value, &whole));
+        let others: Vec<usize> = (0..dims.len()).filter(|&axis| !key_dims.contains(&dims[axis])).collect();
+        let key_grid = whole.without(&others);
+        let labels = Labels::Numbers(spread(&keys, &key_grid));
+        let key = Coord { dims: key_grid.dims, shape: key_grid.shape, labels, ..along("k", &[]) };
+        let mut groups: Vec<f64> = key.labels.numbers().unwrap().iter().copied().filter(|key| !key.is_nan()).collect();
+        groups.sort_by(f64::total_cmp);
+        groups.dedup();
+        whole.coords.push(key.into());
+        let x = array(whole, &values(&x));
+
+        let over: Vec<&str> = some_of(rng, &dims).iter().map(|&(dim, _)| dim).collect();
+        let reduced: Vec<&str> = key_dims.iter().map(|&(dim, _)| dim).chain(over.iter().copied()).collect();
+        let numbers: Vec<f64> = (0..cell_keys.len()).map(|cell| cell as f64).collect();
+        let (members, cells) = (samples(&array(grid_of(&x), &numbers), &reduced), values(&x));
+        let common = [names(&over), text("k"), weights].map(Some);
+        let bins = [Value::Int(1), Value::Int(0), Value::Number(0.5)].map(Some);
+        let name = ["sum", "max", "std", "comoments", "count_above", "histogram", "comoments"][seed as usize % 7];
+        let is_paired = ["comoments", "count_above"].contains(&name);
+        let args = match name {
+            _ if is_paired => [&[Some(partner)], &common[..]].concat(),
+            "histogram" => [bins, common].concat(),
+            "std" => [&common[..1], &[None], &common[1..]].concat(),
+            _ => common.into(),
+        };
+        let statistic = |(group, members): (f64, &Vec<f64>)| {
+            let members = members.iter().map(|&at| at as usize).filter(|&at| cell_keys[at] == group);
+            let sample = members.map(|at| [cells[at], if is_paired { partners[at] } else { 0.0 }, cell_weights[at]]);
+            naive_weighted(
+                name,
+                &sample.filter(|[x, y, weight]| !(x + y).is_nan() && *weight > 0.0).collect::<Vec<_>>(),
+            )
+        };
+        let wanted: Vec<f64> =
+            groups.iter().flat_map(|&group| members.iter().map(move |cell| (group, cell))).map(statistic).collect();
+        let kernel = Kernel::named(&format!("core.{name}")).unwrap();
+        let streamed = Tiled::at_random(rng, &x).reduce(&[(kernel.reduction().unwrap(), &args)]).unwrap();
+        for got in [&streamed[0], &kernel.call(&[&[Some(x)], &args[..]].concat()).unwrap()] {
+            let got = if name == "comoments" { field(got, "cross") } else { got };
+            assert_close(got, &wanted, 1e-11, &format!("{name}, seed {seed}"));
+        }
+    }
+}
+
+#[test]
+fn blocks_without_weight_are_not_read() {
+    let x = array(grid(&[("time", 4), ("x", 2)], vec![]), &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    let weights = array(grid(&[("time", 4)], vec![]), &[0.0, 2.0, NAN, 0.0]);
+    let reader = Tiled::in_chunks(&x, &[1, 2]);
+    let sums = reader.reduce(&[(Reduction::Sum, &[Some(text("time")), None, Some(weights)])]).unwrap();
+    assert_eq!((values(&sums[0]), reader.reads.load(Relaxed)), (vec![6.0, 8.0], 2));
+}
+
 #[test]
 fn any_tiling_and_any_dimensions_match_the_reference() {
     let kernels: Vec<_> = dunlin_kernels::all()
         .iter()
         .filter(|kernel| kernel.reduction().is_some_and(|kind| kind != Reduction::Qr))
+        .filter(|kernel| kernel.description.arguments[1].name == "dim")
         .collect();
     assert_eq!(kernels.len(), 7);
     for seed in 0..400 {
@@ -206,7 +295,7 @@ fn errors_say_whose_fault_they_are() {
     let slip = fault(reader(), &[Some(text("tiem"))]);
     assert!(slip.starts_with("Some(1) there is no dimension `tiem`") && slip.contains("did you mean `time`?"));
     assert!(fault(reader(), &[None, Some(Value::Int(-1))]).starts_with("Some(1) `ddof` is -1"));
-    assert!(fault(reader(), &[None, None, None]).starts_with("Some(1) the reduction has too many"));
+    assert!(fault(reader(), &[None, None, None, None, None]).starts_with("Some(1) the arguments do not fit"));
     assert_eq!(fault(Tiled { broken_block: Some(2), ..reader() }, &[]), "None damaged");
     assert_eq!(fault(Tiled { changed: true, ..reader() }, &[]), "None changed");
     let mut short = reader();

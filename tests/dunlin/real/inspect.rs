@@ -62,7 +62,10 @@ fn a_data_set_is_described_as_far_as_the_user_may_read_it() {
     leeds.ok(&["publish", "oxford/tas", "*.nc", "--allow", "oxford"]);
 
     let whole = oxford.json(&["datasets", "tas"]);
-    assert_has(&whole, json!({"name": "oxford/tas", "format": "NetCDF classic", "pieces": 2, "replicas": 1, "bytes": a + b}));
+    assert_has(
+        &whole,
+        json!({"name": "oxford/tas", "format": "NetCDF classic", "pieces": 2, "replicas": 1, "bytes": a + b}),
+    );
     assert_has(
         &whole["holders"][0],
         json!({"site": "oxford", "pieces": 1, "range": {"time": ["1970-01-01", "1970-01-10"]}}),

@@ -79,7 +79,11 @@ fn the_language_references_examples_run() {
     for (number, piece) in crate::fixtures::split(rng, &cube, 0, 4).iter().enumerate() {
         crate::fixtures::write(piece, &shell.path(&format!("{number}.nc")));
     }
-    let examples: Vec<_> = blocks("docs/language.md").into_iter().filter(|(kind, _)| kind == "flow").collect();
+    let examples: Vec<_> = ["docs/language.md", "docs/analyses.md"]
+        .into_iter()
+        .flat_map(blocks)
+        .filter(|(kind, _)| kind == "flow")
+        .collect();
     assert!(examples.len() >= 5);
     for (_, text) in examples {
         shell.save("example.flow", &text);

@@ -17,5 +17,6 @@ mod ranks;
 mod rogue;
 mod selection;
 mod sharing;
+mod statistics;
 mod tls;
 mod watching;
