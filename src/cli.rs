@@ -50,6 +50,9 @@ pub enum Command {
     Workflows { name: Option<String> },
     /// Show where a workflow's steps would run and what would move
     Plan(Work),
+    /// Run a workflow on several cuts of a sample of its data, and say where the answers part
+    #[command(after_help = "Example: dunlin check average.flow data=oxford/tas")]
+    Check(Work),
     /// Run a workflow on data sets, or on local files with no server
     #[command(
         after_help = "Examples:\n  dunlin run mean 'data=runs/*.nc#tas' --out out/\n  dunlin run average.flow data=oxford/tas dim=time --out out/"
@@ -62,6 +65,8 @@ pub enum Command {
         /// Print the run's id as soon as it has started, and leave it running
         #[arg(long, conflicts_with = "out")]
         detach: bool,
+        #[command(flatten)]
+        naming: Naming,
     },
     /// Wait for a run to end
     Wait {
@@ -158,6 +163,16 @@ pub struct Work {
     pub select: Vec<Condition>,
     #[command(flatten)]
     pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Naming {
+    /// Make the output a data set of this name, which stays at the sites; several become NAME.OUTPUT
+    #[arg(long, value_name = "NAME")]
+    pub publish: Option<String>,
+    /// Who may compute on it besides this site's users: federation, SITE or USER@SITE
+    #[arg(long, value_delimiter = ',', value_name = "WHO", requires = "publish")]
+    pub allow: Vec<String>,
 }
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use dunlin_common::shelf::MemoryShelf;
 use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
 use dunlin_common::{DatasetId, Digest, Error, Result, RunId, ServerId, Value};
 use dunlin_network::Identity;
-use dunlin_processor::Compute;
+use dunlin_processor::{Compute, Traces};
 use dunlin_store::Indexed;
 use futures::future::BoxFuture;
 use tokio::runtime::Runtime;
@@ -68,6 +68,16 @@ impl Transport for InProcess {
 
 impl Local {
     pub fn start() -> Result<Self> {
+        Self::with(None)
+    }
+
+    /// Its runs also note what each of their constructs gave.
+    pub fn tracing() -> Result<(Self, Traces)> {
+        let traces = Traces::default();
+        Ok((Self::with(Some(traces.clone()))?, traces))
+    }
+
+    fn with(traces: Option<Traces>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let transport = Arc::new(InProcess { identity: Identity::generate(), handler: OnceLock::new() });
         let (roles, handler) = roles::assemble(Setting {
@@ -76,6 +86,7 @@ impl Local {
             compute: Compute::pool,
             audit: Arc::new(parking_lot::Mutex::new(Vec::new())),
             export_bytes_max: u64::MAX,
+            traces,
         })?;
         transport.handler.get_or_init(|| Arc::new(handler));
         Ok(Self { runtime, roles })

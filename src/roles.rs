@@ -9,7 +9,7 @@ use dunlin_common::pieces::PieceSource;
 use dunlin_common::shelf::Shelf;
 use dunlin_common::transport::{Role, Router, Service, Transport};
 use dunlin_coordinator::{Catalogue, Coordinator};
-use dunlin_processor::{Compute, Host, Offers, Processor};
+use dunlin_processor::{Compute, Host, Offers, Processor, Traces};
 use dunlin_store::Store;
 pub use dunlin_web::Roles;
 
@@ -22,11 +22,12 @@ pub struct Setting<'a> {
     pub audit: Arc<dyn Audit>,
     /// The most that one run may take out of the site.
     pub export_bytes_max: u64,
+    pub traces: Option<Traces>,
 }
 
 /// The roles that the transport's own member plays, and the router for requests to them.
 pub fn assemble(
-    Setting { transport, shelf, compute, audit, export_bytes_max }: Setting<'_>,
+    Setting { transport, shelf, compute, audit, export_bytes_max, traces }: Setting<'_>,
 ) -> Result<(Roles, Router)> {
     let (me, mut router) = (transport.me(), Router::default());
     let mut roles = Roles {
@@ -51,6 +52,7 @@ pub fn assemble(
             offers: Offers::open(shelf("offered")?)?,
             audit,
             export_bytes_max,
+            traces,
         };
         router.0.push((Service::Processor, roles.processor.insert(Processor::new(host)).clone()));
     }

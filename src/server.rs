@@ -49,6 +49,7 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
             compute: Compute::pool,
             audit: audit.clone(),
             export_bytes_max: config.export_bytes_max,
+            traces: None,
         })?;
         roles.store.iter().for_each(|store| store.watch());
         let users = Users::open(&roles, home.shelf("users")?)?;

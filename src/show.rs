@@ -110,7 +110,7 @@ pub fn outputs(run: &Run) -> String {
             Content::List { size } => format!("list of {size}"),
         };
         let units = output.units.as_ref().map(|units| format!(" {units}")).unwrap_or_default();
-        let place = output.file.as_ref().or(Some(&output.uri)
+        let place = output.file.as_ref().or(output.published.as_ref()).or(Some(&output.uri)
             .filter(|uri| uri.starts_with("http") && !matches!(output.content, Content::Scalar { .. })));
         format!("{name} = {content}{units}{}\n", place.map(|place| format!("  {place}")).unwrap_or_default())
     };

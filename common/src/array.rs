@@ -63,6 +63,11 @@ impl Array {
         Self::from_view(grid, view, self.units.clone())
     }
 
+    /// These stretches of one axis, put end to end on `grid`.
+    pub fn pick(&self, axis: usize, stretches: &[Range<usize>], grid: Grid) -> Result<Self> {
+        Self::new(grid, grid::pick(&self.values, &self.grid.shape, axis, stretches), self.units.clone())
+    }
+
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
         let mut grid = Grid::clone(&self.grid);
         grid.narrow(axis, range.clone());

@@ -7,7 +7,7 @@ use ndarray::{ArrayViewD, Axis, Slice};
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Calendar, GREGORIAN_START_SECONDS};
-use crate::{codec, units};
+use crate::{codec, grid, units};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Labels {
@@ -87,7 +87,7 @@ impl Coord {
 
     pub fn is_well_formed(&self) -> bool {
         let bounds_fit = self.bounds.is_empty() || (self.dims.len() <= 1 && self.bounds.len() == 2 * self.labels.len());
-        self.dims.len() == self.shape.len() && crate::grid::volume(&self.shape) == Some(self.labels.len()) && bounds_fit
+        self.dims.len() == self.shape.len() && grid::volume(&self.shape) == Some(self.labels.len()) && bounds_fit
     }
 
     /// The numbers that date or place its cells: the middles of its bounds, or else its labels.
@@ -148,24 +148,18 @@ impl Coord {
 
     /// These stretches of one axis, put end to end.
     pub fn pick(&self, axis: usize, stretches: &[Range<usize>]) -> Self {
-        fn select<T: Clone>(items: &[T], shape: &[usize], axis: usize, stretches: &[Range<usize>]) -> Vec<T> {
-            let inner: usize = shape[axis + 1..].iter().product();
-            let slabs = items.chunks((shape[axis] * inner).max(1));
-            slabs
-                .flat_map(|slab| stretches.iter().flat_map(move |at| &slab[at.start * inner..at.end * inner]))
-                .cloned()
-                .collect()
-        }
         if let [only] = stretches {
             return self.slice(axis, only.clone());
         }
         let labels = match &self.labels {
-            Labels::Texts(texts) => Labels::Texts(select(texts, &self.shape, axis, stretches)),
-            numeric => Labels::Numbers(select(&numeric.numbers().unwrap_or_default(), &self.shape, axis, stretches)),
+            Labels::Texts(texts) => Labels::Texts(grid::pick(texts, &self.shape, axis, stretches)),
+            numeric => {
+                Labels::Numbers(grid::pick(&numeric.numbers().unwrap_or_default(), &self.shape, axis, stretches))
+            }
         };
         let mut shape = self.shape.clone();
         shape[axis] = stretches.iter().map(Range::len).sum();
-        let bounds = select(&self.bounds, &[self.labels.len(), 2], 0, stretches);
+        let bounds = grid::pick(&self.bounds, &[self.labels.len(), 2], 0, stretches);
         Self { bounds, ..self.relabelled(self.dims.clone(), shape, labels) }
     }
 

@@ -3,12 +3,15 @@
 //! Coordinator and processors all derive the same cuts from the plan, so a request between them
 //! needs only to number the pieces that it is about.
 
+mod rework;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::rework::{Making, Rework, Reworked, Side};
 use crate::plan::{Holder, LEAD, Source};
 use crate::{Error, Grid, Layout, Result, ServerId, Value, text};
 

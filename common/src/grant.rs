@@ -54,10 +54,9 @@ impl Grant {
     /// The terms, if they are as a member with the right to speak for that user signed them.
     pub fn verify(&self, transport: &dyn Transport) -> Result<&Terms> {
         let Self { terms, signature } = self;
-        let may_vouch = transport
-            .member(terms.issuer)
-            .is_some_and(|issuer| issuer.site == terms.user.site && issuer.plays(Role::Coordinator));
-        if !may_vouch || !transport.is_signed(digest(&("grant", terms)), terms.issuer, signature) {
+        if !may_vouch(transport, terms.issuer, &terms.user)
+            || !transport.is_signed(digest(&("grant", terms)), terms.issuer, signature)
+        {
             return Err(Error::forbidden("the run's grant is not signed by a coordinator of its user's site"));
         }
         if terms.expires < SystemTime::now() {
@@ -70,6 +69,11 @@ impl Grant {
     pub fn covers(&self, plan: &Plan) -> bool {
         self.terms.run == plan.run && self.terms.plan == digest(plan)
     }
+}
+
+/// Only a coordinator of a user's own site speaks for them.
+pub(crate) fn may_vouch(transport: &dyn Transport, issuer: ServerId, user: &User) -> bool {
+    transport.member(issuer).is_some_and(|issuer| issuer.site == user.site && issuer.plays(Role::Coordinator))
 }
 
 fn digest(value: &impl Serialize) -> Digest {

@@ -1,5 +1,6 @@
 //! An array's dimensions and coordinates, without its numbers.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,6 +26,15 @@ pub fn volume(shape: &[usize]) -> Option<usize> {
 /// The shape of a region.
 pub fn lengths(region: &[Range<usize>]) -> Vec<usize> {
     region.iter().map(Range::len).collect()
+}
+
+/// These stretches of one axis of row-major items, put end to end.
+pub fn pick<T: Clone>(items: &[T], shape: &[usize], axis: usize, stretches: &[Range<usize>]) -> Vec<T> {
+    let (inner, mut picked) = (shape[axis + 1..].iter().product::<usize>(), Vec::new());
+    for slab in items.chunks((shape[axis] * inner).max(1)) {
+        stretches.iter().for_each(|at| picked.extend_from_slice(&slab[at.start * inner..at.end * inner]));
+    }
+    picked
 }
 
 /// The number of cells in an array that is about to be allocated.
@@ -78,6 +88,26 @@ impl Grid {
         let named =
             [dim, "valid_time", "time"].into_iter().find_map(|name| dates.iter().find(|coord| coord.name == name));
         named.or(dates.first().filter(|_| dates.len() == 1)).copied()
+    }
+
+    /// As `selectable`, with the one axis that the coordinate lies along.
+    pub fn require_selectable(&self, name: &str) -> Result<(Arc<Coord>, usize)> {
+        let coord = self.selectable(name).ok_or_else(|| {
+            let names: BTreeSet<&String> =
+                self.dims.iter().chain(self.coords.iter().map(|coord| &coord.name)).collect();
+            Error::invalid(format!("there is no `{name}` to select by")).remedy(text::choose_from(
+                name,
+                "coordinates",
+                &Vec::from_iter(names),
+            ))
+        })?;
+        match &coord.dims[..] {
+            [dim] => self.require_axis(dim).map(|axis| (coord.clone(), axis)),
+            dims => Err(Error::invalid(format!("`{name}` lies along ({}), so it marks out no range", dims.join(", ")))
+                .remedy(format!(
+                    "select along a dimension, or mask in a workflow: `where(coord(x, \"{name}\") > 0, x, nan)`"
+                ))),
+        }
     }
 
     /// Without some axes, and without the coordinates that lie along them.

@@ -14,6 +14,7 @@ pub mod file;
 pub mod grant;
 pub mod grid;
 pub mod ids;
+pub mod kept;
 pub mod message;
 pub mod naming;
 pub mod options;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::grant::Grant;
+use crate::kept::Claim;
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::recipe::Fetch;
@@ -86,6 +87,8 @@ pub enum ProcessorRequest {
     /// To the lead. An output, joined if it is distributed: `(Packed, String)`, the second being
     /// the plan's `history`.
     Output { user: String, run: RunId, name: String },
+    /// To the lead. An output's layout, and where its pieces are: `Source`.
+    Describe { user: String, claim: Claim, name: String },
     /// From the lead. Pieces of a distributed output, with their numbers: `Vec<(usize, Packed)>`.
     Bundle { key: String },
 }
@@ -98,6 +101,8 @@ impl Request for ProcessorRequest {
 pub enum CoordinatorRequest {
     /// From the lead, when the run has ended: `()`.
     Report { run: RunId, outcome: Outcome },
+    /// The outputs that were published here and that this user of the sender's site may use: `Vec<Named>`.
+    Published { user: String },
 }
 
 impl Request for CoordinatorRequest {

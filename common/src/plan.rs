@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kept::Kept;
 use crate::options::Holds;
 use crate::packed::Packed;
 use crate::program::{BlockId, Program};
@@ -49,6 +50,8 @@ pub struct Source {
     pub units: Option<Arc<str>>,
     /// Unless the pieces are arrays, the grid only numbers them.
     pub holds: Holds,
+    /// For an earlier run's output.
+    pub kept: Option<Kept>,
     /// For a table.
     pub columns: Option<Columns>,
     /// The grid's axes along which it is cut.
@@ -141,11 +144,17 @@ impl PieceRange {
 pub const PIECES_MAX: usize = 20_000_000;
 
 impl Source {
+    /// To be given its grid and pieces.
+    pub fn empty(dataset: DatasetId) -> Self {
+        let (grid, units, holds, kept, columns, along, parts, orientations, ranges) = Default::default();
+        Self { dataset, grid, units, holds, kept, columns, along, parts, orientations, ranges }
+    }
+
     pub fn pieces(&self) -> usize {
         self.ranges.iter().map(|range| range.pieces.len()).fold(0, usize::saturating_add)
     }
 
-    fn is_well_formed(&self, processors: &[ServerId]) -> bool {
+    pub fn is_well_formed(&self, processors: &[ServerId]) -> bool {
         let rank = self.grid.dims.len();
         let lies_inside = |range: &PieceRange| {
             let last = range.window_of(range.pieces.len().saturating_sub(1));
@@ -157,7 +166,7 @@ impl Source {
                     .all(|(range, &axis)| range.start <= range.end && range.end <= self.grid.shape[axis])
         };
         self.grid.check().is_ok()
-            && self.pieces() > 0
+            && (1..=PIECES_MAX).contains(&self.pieces())
             && self.along.is_sorted_by(|a, b| a < b)
             && self.along.iter().all(|&axis| axis < rank)
             && self.parts.iter().all(|part| processors.contains(&part.processor))

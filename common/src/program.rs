@@ -108,6 +108,11 @@ pub enum OpKind {
         backwards: bool,
         body: Closure,
     },
+    /// `select` or `neighbours` of a distributed value, with the arguments of `Rework::new`.
+    Rework {
+        input: Slot,
+        args: Vec<Slot>,
+    },
     /// Joins the pieces of a distributed value into one.
     Gather(Slot),
     /// The name of a distributed value's time dimension, else `row` or `dim_0`.
@@ -230,6 +235,7 @@ impl OpKind {
             | Self::Layout(slot)
             | Self::DefaultDim(slot) => vec![*slot],
             Self::Tree { input, across, into, .. } => [*input].into_iter().chain(*across).chain(*into).collect(),
+            Self::Rework { input, args } => [&[*input], &args[..]].concat(),
             Self::Fold { start, input, .. } => vec![*start, *input],
         }
     }

@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cut::{Across, Portion};
+use crate::cut::{Across, Portion, Rework};
 use crate::outcome::{Outline, Tally};
 use crate::packed::Packed;
 use crate::plan::Holder;
 use crate::program::{BlockId, Place};
-use crate::{Result, RunId};
+use crate::{Digest, Result, RunId};
 
 /// One evaluation of one operation: its slot, after those of the branches and loops around it,
 /// each loop's followed by a count of its rounds.
@@ -70,6 +70,7 @@ pub enum Step {
     Source(usize),
     Map { inputs: Vec<usize>, body: Body },
     Tree { input: usize, across: Option<Across>, body: Body },
+    Rework { input: usize, rework: Rework },
     Held,
 }
 
@@ -93,8 +94,9 @@ pub struct Answer {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Content {
     pub values: Vec<Packed>,
-    /// After `Store`: the keys of the bundles that were written, and each piece's fields.
-    pub bundles: Vec<String>,
+    /// After `Store`: the bundles that were written, with their pieces' numbers, and each piece's
+    /// fields. `values` then has the first piece without its numbers.
+    pub bundles: Vec<(Digest, Vec<usize>)>,
     pub outlines: Vec<Vec<(String, Outline)>>,
 }
 

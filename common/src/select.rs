@@ -1,4 +1,4 @@
-//! `NAME=VALUE`, `NAME=A,B` and `NAME=FROM..TO`: the conditions of `--select` and `--where`.
+//! `NAME=VALUE`, `NAME=A,B`, `NAME=FROM..TO`, and `NAME=@...` for positions: the conditions of `--select` and `--where`.
 
 use std::fmt;
 use std::ops::Range;
@@ -28,6 +28,10 @@ struct Interval {
 impl Condition {
     /// Whether each label meets it. A missing one never does. A time with bounds counts by their middle.
     pub fn mask(&self, coord: &Coord) -> Result<Vec<bool>> {
+        if let Some(positions) = self.wanted.strip_prefix('@') {
+            let numbered = Coord::along(&self.name, Labels::Positions(0..coord.labels.len()));
+            return Self { wanted: positions.into(), ..self.clone() }.mask(&numbered);
+        }
         if let Labels::Texts(texts) = &coord.labels {
             return Ok(texts.iter().map(|text| self.admits_text(text)).collect());
         }
@@ -44,14 +48,17 @@ impl Condition {
 
     /// The stretches of a coordinate that meet it. Longitudes start from the range's western end.
     pub fn stretches(&self, coord: &Coord) -> Result<Vec<Range<usize>>> {
+        Some(self.stretches_if_any(coord)?).filter(|stretches| !stretches.is_empty()).ok_or_else(|| {
+            let remedy = format!("`{}` covers {}, {}", coord.name, coord.extent(), coord.scale());
+            Error::invalid(format!("nothing meets `{self}`")).remedy(remedy)
+        })
+    }
+
+    pub fn stretches_if_any(&self, coord: &Coord) -> Result<Vec<Range<usize>>> {
         let (mask, mut start, mut stretches) = (self.mask(coord)?, 0, Vec::new());
         for run in mask.chunk_by(|a, b| a == b) {
             stretches.extend(run[0].then_some(start..start + run.len()));
             start += run.len();
-        }
-        if stretches.is_empty() {
-            let remedy = format!("`{}` covers {}, {}", coord.name, coord.extent(), coord.scale());
-            return Err(Error::invalid(format!("nothing meets `{self}`")).remedy(remedy));
         }
         if self.wraps(coord, &stretches) {
             stretches.reverse();
@@ -61,7 +68,7 @@ impl Condition {
 
     fn wraps(&self, coord: &Coord, stretches: &[Range<usize>]) -> bool {
         let reaches_both_ends = matches!(stretches, [a, b] if a.start == 0 && b.end == coord.labels.len());
-        reaches_both_ends && coord.is_longitude() && self.ends().count() == 1
+        reaches_both_ends && coord.is_longitude() && self.ends().count() == 1 && !self.wanted.starts_with('@')
     }
 
     /// What is left of a grid with only these stretches of its coordinate `coord`.
@@ -133,6 +140,32 @@ impl Condition {
             (false, true) => Interval { low: from.low, high: east_of(from.low, to.high, |_, _| false) },
             (false, false) => Interval { low: to.low, high: from.high },
         })
+    }
+}
+
+/// What is kept of one axis of a data set, for finding each piece's share of it.
+pub struct Stretches {
+    pub all: Vec<Range<usize>>,
+    /// Where each begins once they are put end to end.
+    starts: Vec<usize>,
+}
+
+impl Stretches {
+    /// Pieces keep their order, so along an axis that `is_cut` longitudes cannot start from the west.
+    pub fn new(mut all: Vec<Range<usize>>, is_cut: bool) -> Self {
+        if is_cut {
+            all.sort_by_key(|stretch| stretch.start);
+        }
+        let starts = all.iter().scan(0, |next, stretch| Some(std::mem::replace(next, *next + stretch.len()))).collect();
+        Self { all, starts }
+    }
+
+    /// Where a piece that covers `own` will begin, and what it keeps, counted within it.
+    pub fn within(&self, own: &Range<usize>) -> Option<(usize, Vec<Range<usize>>)> {
+        let first = self.all.partition_point(|stretch| stretch.end <= own.start);
+        let met = self.all[first..].iter().take_while(|stretch| stretch.start < own.end && !own.is_empty());
+        let kept: Vec<_> = met.map(|at| at.start.max(own.start) - own.start..at.end.min(own.end) - own.start).collect();
+        (!kept.is_empty()).then(|| (self.starts[first] + own.start.saturating_sub(self.all[first].start), kept))
     }
 }
 
@@ -269,6 +302,7 @@ mod tests {
     fn texts_match_whole_or_by_alternatives() {
         let names = Coord::along("x", Labels::Texts(["r2", "r10", "Paris, TX", "", "r1"].map(String::from).into()));
         assert_eq!(taken("x=r2..r10", &names).unwrap(), ["r2", "r10"]);
+        assert_eq!(taken("x=@1,4..", &names).unwrap(), ["r10", "r1"]);
         assert_eq!(taken("x=r1,r2", &names).unwrap(), ["r2", "r1"]);
         assert_eq!(taken("x=Paris, TX", &names).unwrap(), ["Paris, TX"]);
     }

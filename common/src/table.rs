@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Coord, Labels};
+
 pub const ROW: &str = "row";
 pub const COLUMN: &str = "column";
 
@@ -24,6 +26,16 @@ pub enum Cells {
     /// Dates or times, in the proleptic Gregorian calendar.
     Times,
     Texts,
+}
+
+impl Cells {
+    pub fn of(key: &Coord) -> Self {
+        match (&key.labels, key.calendar) {
+            (Labels::Texts(_), _) => Self::Texts,
+            (_, Some(_)) => Self::Times,
+            (_, None) => Self::Numbers,
+        }
+    }
 }
 
 /// Headers are the same whatever their letter case and the width of their spaces.

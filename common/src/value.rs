@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::file::File;
+use crate::grid::ARRAY_VALUES_MAX;
 use crate::units::Units;
 use crate::{Array, Error, Grid, Result, Set, text};
 
@@ -102,6 +103,15 @@ impl Value {
     /// What `layout(x)` gives for a value in one part. Text stays, as weights may be named by it.
     pub fn without_numbers(&self) -> Result<Self> {
         if let Self::Text(_) = self { Ok(self.clone()) } else { self.layout().map(Self::Layout) }
+    }
+
+    /// A length or a count.
+    pub fn amount(&self) -> Result<usize> {
+        let is_amount = |number: &f64| number.fract() == 0.0 && (0.0..=ARRAY_VALUES_MAX as f64).contains(number);
+        let number = self.number()?;
+        Some(number).filter(is_amount).map(|number| number as usize).ok_or_else(|| {
+            Error::invalid(format!("expected a whole number from 0 to {ARRAY_VALUES_MAX}, but this is {number}"))
+        })
     }
 
     pub fn text(&self) -> Result<&str> {

@@ -4,17 +4,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_common::api::{Output, State, Submission};
+use dunlin_common::access::Rule;
+use dunlin_common::api::{Content, Output, State, Submission};
 use dunlin_common::grant::Terms;
-use dunlin_common::ids::{DataId, DataUri};
+use dunlin_common::ids::{self, DataId, DataUri};
 use dunlin_common::message::{LONG_PATIENCE, ProcessorRequest};
 use dunlin_common::outcome::{Outcome, Progress, Tally};
 use dunlin_common::plan::LEAD;
-use dunlin_common::{Error, Kind, Result};
+use dunlin_common::{Error, Kind, Result, naming};
 use futures::future::{join_all, try_join_all};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::catalogue::PATIENCE;
+use crate::names::Name;
 use crate::records::{Entry, Record};
 use crate::{Coordinator, age_seconds, planner, preview, reaches};
 
@@ -56,12 +58,18 @@ impl Coordinator {
         });
         let planned = planner::plan(&self.catalogue, &user, id, submission).await?;
         preview::preview(&planned)?;
+        let allow = Rule::parse(&submission.allow, &self.transport.members())?;
+        if let Some(name) = &submission.publish {
+            ids::check_name("data set", name)?;
+            self.catalogue.check_free(name, &user).await?;
+        }
         let mut saved = Err(Error::cancelled());
         entry.send_modify(|record| {
             if record.run.state.has_ended() {
                 return;
             }
             record.processors.clone_from(&planned.plan.processors);
+            record.publish = submission.publish.clone().map(|name| (name, allow));
             record.lead_url.clone_from(&planned.processors[LEAD].url);
             record.run.warnings.clone_from(&planned.warnings);
             let stats = &mut record.run.stats;
@@ -160,10 +168,37 @@ impl Coordinator {
                         .map(|(name, outline)| (name.clone(), Output::new(uri(&name).to_string(), outline)))
                         .collect();
                     run.state = State::Complete;
+                    record.run.error = self.publish(record).err().map(|error| error.to_string());
                 }
                 Err(error) => (run.state, run.error) = (State::Failed, Some(error.to_string())),
             }
         });
+    }
+
+    /// Before the run shows as complete, so that whoever waits for it finds the names.
+    fn publish(&self, Record { run, publish, processors, .. }: &mut Record) -> Result<()> {
+        let (Some((name, allow)), me) = (publish, self.transport.me()) else { return Ok(()) };
+        let is_data = |(_, output): &(&String, &mut Output)| {
+            matches!(output.content, Content::Array { .. } | Content::Set { .. })
+        };
+        let outputs: Vec<_> = run.outputs.iter_mut().filter(is_data).collect();
+        let (author, lead) = (me.user(&run.user), processors[LEAD]);
+        let entry = |(output, _): &(&String, _)| Name {
+            author: author.clone(),
+            run: run.run,
+            lead,
+            output: String::clone(output),
+            allow: allow.clone(),
+        };
+        let (names, site) = (
+            self.names.publish(name, outputs.iter().map(entry).collect())?,
+            naming::site_label(&self.transport.members(), me.site),
+        );
+        outputs
+            .into_iter()
+            .zip(names)
+            .for_each(|((_, output), name)| output.published = Some(format!("{site}/{name}")));
+        Ok(())
     }
 
     /// Ends a run that its lead has not, and has every processor let go of it.

@@ -5,6 +5,7 @@ mod catalogue;
 mod commute;
 mod conduct;
 mod fit;
+mod names;
 mod placement;
 mod planner;
 mod preview;
@@ -24,6 +25,7 @@ use jiff::Timestamp;
 
 pub use crate::catalogue::Catalogue;
 pub use crate::fit::{Part, check_part};
+pub use crate::names::Names;
 pub use crate::planner::{names_data, workflow_source};
 use crate::records::{Entry, Record, Records};
 
@@ -31,6 +33,7 @@ pub struct Coordinator {
     transport: Arc<dyn Transport>,
     catalogue: Arc<Catalogue>,
     records: Records,
+    pub names: Names,
 }
 
 /// The runs that a caller may see and stop.
@@ -49,7 +52,8 @@ impl Whose<'_> {
 impl Coordinator {
     /// Loads the run records, and goes back to watching the runs that were under way.
     pub fn open(transport: Arc<dyn Transport>, catalogue: Arc<Catalogue>, shelf: Arc<dyn Shelf>) -> Result<Arc<Self>> {
-        let coordinator = Arc::new(Self { transport, catalogue, records: Records::open(shelf)? });
+        let coordinator =
+            Arc::new(Self { transport, catalogue, names: Names::open(shelf.clone())?, records: Records::open(shelf)? });
         for entry in coordinator.records.all().into_iter().filter(|entry| !entry.borrow().run.state.has_ended()) {
             tokio::spawn(coordinator.clone().conduct(entry, None));
         }
@@ -60,7 +64,9 @@ impl Coordinator {
     /// so submitting again is harmless.
     pub async fn submit(self: &Arc<Self>, user: &str, id: RunId, submission: Submission) -> Result<api::Run> {
         let run = api::Run::new(id, user, &submission, format!("{:.3}", Timestamp::now()));
-        if let Some(entry) = self.records.insert(Record { processors: Vec::new(), lead_url: String::new(), run }) {
+        if let Some(entry) =
+            self.records.insert(Record { processors: Vec::new(), lead_url: String::new(), run, publish: None })
+        {
             tokio::spawn(self.clone().conduct(entry, Some(submission)));
         }
         let entry = self.entry(Whose::User(user), id)?;
@@ -124,15 +130,17 @@ impl Coordinator {
 
 impl Handler for Coordinator {
     fn handle(self: Arc<Self>, from: Member, request: Vec<u8>) -> BoxFuture<'static, Vec<u8>> {
-        let heard = transport::open(&request).and_then(|CoordinatorRequest::Report { run, outcome }| {
-            let entry = self.records.get(run).filter(|entry| entry.borrow().processors.first() == Some(&from.id));
-            self.conclude(
-                &entry.ok_or_else(|| Error::not_found("this coordinator gave you no such run to lead"))?,
-                outcome,
-            );
-            Ok(())
-        });
-        Box::pin(std::future::ready(transport::reply(heard)))
+        Box::pin(std::future::ready(match transport::open(&request) {
+            Ok(CoordinatorRequest::Report { run, outcome }) => {
+                let entry = self.records.get(run).filter(|entry| entry.borrow().processors.first() == Some(&from.id));
+                let entry = entry.ok_or_else(|| Error::not_found("this coordinator gave you no such run to lead"));
+                transport::reply(entry.map(|entry| self.conclude(&entry, outcome)))
+            }
+            Ok(CoordinatorRequest::Published { user }) => {
+                transport::reply(Ok(self.names.shown_to(&from.user(&user), &*self.transport)))
+            }
+            Err(error) => transport::refusal(error),
+        }))
     }
 }
 

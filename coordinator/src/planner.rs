@@ -131,10 +131,9 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
     let mut bindings = Bindings::default();
     for param in params {
         let Some(text) = submission.arguments.get(&param.name) else { continue };
-        let output = text
-            .parse()
-            .ok()
-            .filter(|uri: &DataUri| matches!(uri.id, DataId::Output { .. }) && param.kind != Type::Distributed);
+        let is_whole_output =
+            |uri: &DataUri| matches!(uri.id, DataId::Output { .. }) && !param.kind.stays_distributed();
+        let output = text.parse().ok().filter(is_whole_output);
         let argument = if !names_data(param, text) {
             let kind = if param.kind == Type::Array { Type::Number } else { param.kind };
             let literal =

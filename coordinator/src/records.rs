@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dunlin_common::access::Rule;
 use dunlin_common::api::{self, State};
 use dunlin_common::shelf::Shelf;
 use dunlin_common::{Error, Result, RunId, ServerId};
@@ -17,6 +18,8 @@ pub struct Record {
     /// The lead's URL, under which the outputs are named.
     pub lead_url: String,
     pub run: api::Run,
+    /// The name that its outputs are to have, and who may use them.
+    pub publish: Option<(String, Rule)>,
 }
 
 pub type Entry = Arc<watch::Sender<Record>>;
@@ -29,7 +32,7 @@ pub struct Records {
 impl Records {
     pub fn open(shelf: Arc<dyn Shelf>) -> Result<Self> {
         let mut entries = BTreeMap::new();
-        for key in shelf.keys()? {
+        for key in shelf.keys()?.into_iter().filter(|key| key != crate::names::KEY) {
             let Some(json) = shelf.load::<String>(&key)? else { continue };
             let record: Record = serde_json::from_str(&json)
                 .map_err(|error| Error::invalid(format!("this run record is damaged: {error}")).in_file(&key))?;

@@ -6,7 +6,9 @@ use dunlin_common::program::Type;
 use dunlin_common::services::{Access, Argument, CORE, Function};
 
 use crate::{Body, Kernel, Reduction, Run};
-use crate::{arithmetic, checks, dot, groups, inspect, logic, moments, random, sets, timeline, weights};
+use crate::{
+    arithmetic, checks, dot, groups, timeline, inspect, join, logic, mathematics, moments, order, random, reshape, rolling, sets, weights,
+};
 
 /// A name, a type, and whether it may be left out.
 type Read = (&'static str, Type, bool);
@@ -107,7 +109,15 @@ pub fn kernels() -> Vec<Kernel> {
         )
         .giving(Type::Any),
     ];
-    cellwise.into_iter().map(Kernel::cellwise).chain(others).chain(statistical()).chain(matrices::kernels()).collect()
+    cellwise
+        .into_iter()
+        .map(Kernel::cellwise)
+        .chain(more_cellwise())
+        .chain(others)
+        .chain(arranging())
+        .chain(statistical())
+        .chain(matrices::kernels())
+        .collect()
 }
 
 /// What the standard statistics are made of.
@@ -243,6 +253,98 @@ fn statistical() -> Vec<Kernel> {
         )
         .giving(Type::Text)
         .on_layout(),
+    ]
+}
+
+fn more_cellwise() -> impl Iterator<Item = Kernel> {
+    let (units, sides) = ([X, ("units", Type::Text, false)], [("y", Type::Array, false), X]);
+    [
+        function("log10", &[X], mathematics::log10, "The logarithm to base 10"),
+        function("sin", &[X], mathematics::sin, "The sine of an angle in radians"),
+        function("cos", &[X], mathematics::cos, "The cosine of an angle in radians"),
+        function("tan", &[X], mathematics::tan, "The tangent of an angle in radians"),
+        function("asin", &[X], mathematics::asin, "The angle whose sine is x"),
+        function("acos", &[X], mathematics::acos, "The angle whose cosine is x"),
+        function("atan", &[X], mathematics::atan, "The angle whose tangent is x"),
+        function("atan2", &sides, mathematics::atan2, "The angle of the point (x, y), from -pi to pi"),
+        function("tanh", &[X], mathematics::tanh, "The hyperbolic tangent"),
+        function("hypot", &ARRAYS, mathematics::hypot, "sqrt(a ^ 2 + b ^ 2)"),
+        function("floor", &[X], mathematics::floor, "The greatest whole number that is not above x"),
+        function("ceil", &[X], mathematics::ceil, "The least whole number that is not below x"),
+        function("round", &[X], mathematics::round, "The nearest whole number, or of two the even one"),
+        function("convert", &units, mathematics::convert, "x in other units"),
+        function("with_units", &units, mathematics::with_units, "The same numbers, said to be in these units"),
+    ]
+    .into_iter()
+    .map(Kernel::cellwise)
+}
+
+/// Functions that pick, join or order values.
+fn arranging() -> Vec<Kernel> {
+    let (dim, listing) = (("dim", Type::Text, false), ["values", "counts"]);
+    let (array, int) = (|name| (name, Type::Array, false), |name| (name, Type::Int, false));
+    let window =
+        [X, dim, int("earlier"), int("later"), ("neighbours", Type::Record, true), ("min_count", Type::Int, true)];
+    vec![
+        function(
+            "select",
+            &[X, ("condition", Type::Text, false)],
+            reshape::select,
+            "The part that meets a condition, such as `lat=20..60`",
+        ),
+        function(
+            "column",
+            &[X, ("name", Type::Any, false)],
+            reshape::column,
+            "A column of numbers, by its name or index",
+        ),
+        function(
+            "concat",
+            &[("arrays", Type::List, false), dim],
+            reshape::concat,
+            "The arrays end to end along dim, which may be new",
+        ),
+        function(
+            "join",
+            &[ARRAYS[0], ARRAYS[1], ("on", Type::Dims, false)],
+            join::join,
+            "The table a, with the columns of the row of b that has the same keys",
+        ),
+        function("range", &[int("length"), dim], order::range, "0, 1, 2 and so on along a new dimension"),
+        function(
+            "numbers",
+            &[ANY, dim],
+            order::numbers,
+            "A list, or a text with commas, as an array labelled by its values",
+        ),
+        function("cumsum", &[X, dim], order::cumsum, "The running sum along dim"),
+        function(
+            "rolling_mean",
+            &window,
+            rolling::rolling_mean,
+            "The mean of each value with so many before and after it",
+        ),
+        function(
+            "count_less",
+            &[X, array("limits"), DIM],
+            order::count_less,
+            "How many values along dim are less than each limit",
+        ),
+        function(
+            "smallest",
+            &[X, array("from"), array("below"), int("k"), DIM],
+            order::smallest,
+            "The k least distinct values in a range, along `rank`, and how often each occurs",
+        )
+        .writing(&listing, Type::Array),
+        function(
+            "merge_smallest",
+            &pair(Type::Record),
+            order::merge_smallest,
+            "The `smallest` of two samples taken together",
+        )
+        .writing(&listing, Type::Array)
+        .commutative(),
     ]
 }
 

@@ -170,6 +170,7 @@ fn references(op: &mut Op) -> Vec<&mut Id> {
         OpKind::Tree { input, across, into, body } => {
             ids.extend(body.captures.iter_mut().chain(across).chain(into).chain([input]))
         }
+        OpKind::Rework { input, args } => ids.extend(args.iter_mut().chain([input])),
         OpKind::Fold { start, input, body, .. } => ids.extend(body.captures.iter_mut().chain([start, input])),
     }
     ids

@@ -33,6 +33,9 @@ const TEXTS: &[(&str, &str)] = &[
     ("difference", include_str!("../standard/difference.flow")),
     ("tsqr", include_str!("../standard/tsqr.flow")),
     ("whole_rows", include_str!("../standard/whole_rows.flow")),
+    ("quantile", include_str!("../standard/quantile.flow")),
+    ("rolling", include_str!("../standard/rolling.flow")),
+    ("join", include_str!("../standard/join.flow")),
 ];
 
 /// The standard workflow that is named like `mean` or `std.mean`.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_common::cut::{Cut, Portion, Slice, mirrored};
-use dunlin_common::options::Holds;
 use dunlin_common::recipe::Stage;
 use dunlin_common::{Error, Grid, Layout, Result, Value};
 
@@ -58,7 +57,7 @@ impl Job {
             return self.run.sources[*index].read(&self.run, portion);
         }
         // The other slices of the piece are about to be wanted too.
-        let keep = keep || !portion.slices.is_empty();
+        let keep = keep || portion.slices.iter().any(|slice| slice.end.saturating_sub(slice.start) < slice.of);
         let supplied = supplies.get(&recipe.stage, &Portion::whole(portion.piece));
         let whole = match supplied.or_else(|| keep.then(|| self.cached(recipe, portion.piece)).flatten()) {
             Some(whole) => whole,
@@ -90,6 +89,7 @@ impl Job {
         match &recipe.method {
             Method::Source(index) => self.run.sources[*index].read(&self.run, &Portion::whole(piece)),
             Method::Held(pieces) => pieces.get(&piece).cloned().ok_or_else(malformed),
+            Method::Rework { reworked, .. } => crate::rework::assemble(reworked, piece, operands(&portions)?),
             Method::Tree(_) => operands(&portions)?.pop().ok_or_else(malformed),
             Method::Map { body, .. } => {
                 let (input, first) = &portions[0];
@@ -97,7 +97,7 @@ impl Job {
                 let is_on_disk = first.slices.is_empty() && supplies.get(&input.stage, first).is_none();
                 let pieces = &self.run.sources[index];
                 let value = match &self.run.code.blocks[body.block].fusion {
-                    Some(fusion) if pieces.source.holds == Holds::Array && is_on_disk && !self.keeps(recipe, input) => {
+                    Some(fusion) if pieces.can_stream() && is_on_disk && !self.keeps(recipe, input) => {
                         let partners = operands(&portions[1..])?;
                         let (grid, reader) = pieces.open(&self.run, first.piece, true)?;
                         let outline = Layout { grid: grid.into(), units: pieces.source.units.clone() };
@@ -143,7 +143,7 @@ fn indivisible(slice: &Slice) -> Error {
 }
 
 /// `piece` is the grid of the data that the value was made from.
-fn narrow(value: &Value, piece: &Grid, slice: &Slice) -> Result<Value> {
+pub fn narrow(value: &Value, piece: &Grid, slice: &Slice) -> Result<Value> {
     match value {
         Value::Array(array) => {
             let axis = sliced_axis(array.grid(), slice)?;

@@ -8,7 +8,7 @@ use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Set, Value, codec
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD, Slice};
 
 /// The dimension along which pieces are stacked when they no longer run along their cut.
-const STACKED: &str = "piece";
+pub const STACKED: &str = "piece";
 
 /// A joined value goes on in one message, which has some room to spare for its coordinates.
 const JOINED_BYTES_MAX: usize = codec::MESSAGE_BYTES_MAX / 16 * 15;

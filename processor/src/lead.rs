@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Weak};
 
-use dunlin_common::cut::{Across, Portion};
+use dunlin_common::cut::{Across, Portion, Rework};
 use dunlin_common::outcome::Outline;
 use dunlin_common::plan::Argument;
 use dunlin_common::program::{Op, OpKind, Place};
@@ -19,6 +19,7 @@ use crate::exchange::all;
 use crate::interpret::{self, Body, holds, pick};
 use crate::recipe::{Recipe, WEIGHT_MAX};
 use crate::run::Run;
+use crate::trace::Probe;
 use crate::{join, outputs};
 
 /// A call on values up to this size is quicker made on the spot than handed to the compute pool.
@@ -69,6 +70,19 @@ enum Started<'a> {
     Pending(Results<'a>),
 }
 
+impl<'a> Started<'a> {
+    fn traced(self, job: &'a Job, probe: Probe) -> Self {
+        Self::Pending(Box::pin(async move {
+            let results = match self {
+                Self::Done(value) => vec![value],
+                Self::Pending(results) => results.await?,
+            };
+            probe.record(job, &results[0]).await;
+            Ok(results)
+        }))
+    }
+}
+
 impl Lead {
     fn walk<'a>(&'a self, job: &'a Job, path: &'a Stage, body: &'a Body, args: Vec<Value>) -> Results<'a> {
         Box::pin(async move {
@@ -85,10 +99,11 @@ impl Lead {
                         continue;
                     }
                     let op = &block.ops[index];
-                    match self
-                        .start(job, path, first, op, &slots, layout.is_shared[index])
-                        .map_err(job.run.blame(op.place))?
-                    {
+                    let mut started = self.start(job, path, first, op, &slots, layout.is_shared[index]).map_err(job.run.blame(op.place))?;
+                    if let Some(probe) = Probe::new(job, || path.then(first), op, &slots) {
+                        started = started.traced(job, probe);
+                    }
+                    match started {
                         Started::Done(value) => (slots[first], filled[first]) = (value, true),
                         Started::Pending(results) => pending
                             .push(results.map_ok(move |results| (first, results)).map_err(job.run.blame(op.place))),
@@ -154,6 +169,10 @@ impl Lead {
                 let (input, body, start) = (Recipe::of(&slots[*input])?, close(body), slots[*start].clone());
                 one(async move { job.fold(&input, *backwards, &body, start).await }.boxed())
             }
+            OpKind::Rework { input, args } => {
+                let (input, rework) = (Recipe::of(&slots[*input])?, Rework::new(&pick(args, slots))?);
+                return Ok(self.distributed(job, Recipe::rework(path.then(slot), input, rework)?, false));
+            }
             OpKind::Gather(input) => {
                 let input = Recipe::of(&slots[*input])?;
                 one(async move { gather(job, &input).await }.boxed())
@@ -217,7 +236,7 @@ impl Lead {
     }
 }
 
-async fn gather(job: &Job, recipe: &Arc<Recipe>) -> Result<Value> {
+pub async fn gather(job: &Job, recipe: &Arc<Recipe>) -> Result<Value> {
     let portions: Vec<Portion> = (0..recipe.cut.pieces()).map(Portion::whole).collect();
     let collect = |(mut pieces, mut bytes): (Vec<Value>, usize), _, values: Vec<Value>| {
         bytes += values.iter().map(Value::bytes).sum::<usize>();

@@ -18,9 +18,11 @@ mod parts;
 mod pieces;
 mod reader;
 mod recipe;
+mod rework;
 mod run;
 mod runs;
 mod supply;
+mod trace;
 mod tree;
 
 use std::sync::Arc;
@@ -47,6 +49,7 @@ pub use crate::compute::Compute;
 pub use crate::offers::{Offer, Offers};
 use crate::run::Run;
 use crate::runs::Runs;
+pub use crate::trace::{Trace, Traces};
 
 /// How often a processor asks the lead whether a run is still on, and how many silences end it.
 const LEASE_INTERVAL: Duration = Duration::from_secs(5);
@@ -69,6 +72,8 @@ pub struct Host {
     pub audit: Arc<dyn Audit>,
     /// The most that one run may take out of the site.
     pub export_bytes_max: u64,
+    /// Only for `dunlin check`, which runs small samples in its own process.
+    pub traces: Option<Traces>,
 }
 
 impl Host {
@@ -226,6 +231,9 @@ impl Handler for Processor {
                     let output = outputs::read(&self.host, &user, run, &name).await;
                     self.host.note(&user, "fetch", name, run, &output);
                     transport::reply(output)
+                }
+                Ok(ProcessorRequest::Describe { user, claim, name }) => {
+                    transport::reply(outputs::reuse::describe(&self.host, &from.user(&user), claim, &name).await)
                 }
                 Ok(ProcessorRequest::Bundle { key }) => {
                     transport::reply(outputs::read_bundle(&self.host, &from, key).await)

@@ -27,7 +27,7 @@ pub async fn open(host: &Host, source: &Source, grant: &Grant) -> Result<Vec<Opt
     for &part in &source.parts {
         let is_own_sites = || host.transport.member(part.server).is_some_and(|store| store.site == me.site);
         parts.push(match &host.store {
-            _ if part.processor != me.id => None,
+            _ if part.processor != me.id || source.kept.is_some() => None,
             Some(store) if part.server == me.id => Some(store.part(&source.dataset, part.digest, &grant.terms.user)?),
             _ if is_own_sites() => {
                 let (transport, grant, dataset) = (host.transport.clone(), grant.clone(), source.dataset.clone());

@@ -8,7 +8,7 @@ use dunlin_common::file::File;
 use dunlin_common::grid::lengths;
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Part, PieceReader};
-use dunlin_common::plan::{Holder, Orientation, Source};
+use dunlin_common::plan::{Holder, Orientation, PieceRange, Source};
 use dunlin_common::table::ROW;
 use dunlin_common::{Array, Error, Grid, Layout, Result, ServerId, Value, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
@@ -17,6 +17,7 @@ use rayon::prelude::*;
 
 use crate::cache::CACHE_BYTES_MAX;
 use crate::keys::Rows;
+use crate::outputs::reuse;
 use crate::reader::{Cropped, Oriented};
 use crate::run::Run;
 
@@ -28,6 +29,8 @@ pub struct Pieces {
     pub fits_in_cache: bool,
     /// As the source's, for those that fall to this processor.
     parts: Vec<Option<Arc<dyn Part>>>,
+    /// In their place, for an earlier run's output.
+    kept: Option<reuse::Reader>,
     /// The number of the first piece in each of the source's ranges.
     firsts: Vec<usize>,
 }
@@ -38,6 +41,7 @@ impl Pieces {
         processors: &[ServerId],
         me: Holder,
         parts: Vec<Option<Arc<dyn Part>>>,
+        kept: Option<reuse::Reader>,
     ) -> Result<Self> {
         if source
             .ranges
@@ -58,18 +62,29 @@ impl Pieces {
             cut: Arc::new(cut),
             fits_in_cache: share_bytes <= CACHE_BYTES_MAX / 2,
             parts,
+            kept,
             firsts,
         })
     }
 
-    /// The piece's part, its number there, and how its file lies.
-    fn locate(&self, piece: usize) -> Result<(&Arc<dyn Part>, usize, &Orientation)> {
+    pub fn can_stream(&self) -> bool {
+        self.source.holds == Holds::Array && self.kept.is_none()
+    }
+
+    /// The range that the piece is in, and its number in that range's part.
+    fn range(&self, piece: usize) -> (&PieceRange, usize) {
         let index = self.firsts.partition_point(|&first| first <= piece) - 1;
         let range = &self.source.ranges[index];
+        (range, range.pieces.start + piece - self.firsts[index])
+    }
+
+    /// The piece's part, its number there, and how its file lies.
+    fn locate(&self, piece: usize) -> Result<(&Arc<dyn Part>, usize, &Orientation)> {
+        let (range, number) = self.range(piece);
         let part = self.parts[range.part]
             .as_ref()
             .ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
-        Ok((part, range.pieces.start + piece - self.firsts[index], &self.source.orientations[range.orientation]))
+        Ok((part, number, &self.source.orientations[range.orientation]))
     }
 
     /// Names the piece's file in an error that came of working on it.
@@ -111,6 +126,11 @@ impl Pieces {
 
     /// Reads only the blocks that the portion touches.
     pub fn read(&self, run: &Run, portion: &Portion) -> Result<Value> {
+        if let Some(kept) = &self.kept {
+            let ((range, number), grid) = (self.range(portion.piece), self.cut.piece_grid(portion.piece));
+            let at = (self.source.parts[range.part].digest, number);
+            return kept.read(&run.host, at, &self.source.orientations[range.orientation], &grid, portion);
+        }
         let (part, number, _) = self.locate(portion.piece)?;
         let (mut grid, reader) = match self.source.holds {
             Holds::Set => return part.read_set(number).map(Value::Set),

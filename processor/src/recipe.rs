@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_common::cut::{Across, Cut, Grouping, Portion};
+use dunlin_common::cut::{Across, Cut, Grouping, Portion, Rework, Reworked};
 use dunlin_common::packed::Packed;
 use dunlin_common::recipe::{self as wire, Stage, Step};
 use dunlin_common::{Error, Result, Value};
@@ -37,6 +37,10 @@ pub enum Method {
         body: Body,
     },
     Tree(Tree),
+    Rework {
+        input: Arc<Recipe>,
+        reworked: Reworked,
+    },
     /// This processor's pieces.
     Held(BTreeMap<usize, Value>),
 }
@@ -95,6 +99,19 @@ impl Recipe {
         }))
     }
 
+    pub fn rework(stage: Stage, input: Arc<Self>, rework: Rework) -> Result<Arc<Self>> {
+        let is_select = matches!(rework, Rework::Select(_));
+        let reworked = input.cut.rework(rework)?;
+        Ok(Arc::new(Self {
+            stage,
+            cut: reworked.cut.clone(),
+            weight: 1 + input.weight,
+            self_contained: is_select && input.self_contained,
+            gathers_operands: input.gathers_operands || !input.self_contained,
+            method: Method::Rework { input, reworked },
+        }))
+    }
+
     pub fn of(value: &Value) -> Result<Arc<Self>> {
         let recipe = match value {
             Value::Distributed(handle) => handle.clone().downcast().ok(),
@@ -107,7 +124,7 @@ impl Recipe {
     pub fn blame<'a>(&'a self, run: &'a Run) -> impl Fn(Error) -> Error + 'a {
         move |error| match &self.method {
             Method::Map { body, .. } | Method::Tree(Tree { body, .. }) => run.blame(body.place)(error),
-            Method::Source(_) | Method::Held(_) => error,
+            Method::Source(_) | Method::Rework { .. } | Method::Held(_) => error,
         }
     }
 
@@ -135,6 +152,9 @@ impl Recipe {
                 [only] => vec![(&tree.input, tree.portion(piece, only))],
                 _ => Vec::new(),
             },
+            Method::Rework { input, reworked } => {
+                reworked.pieces[piece].portions().into_iter().map(|portion| (input, portion)).collect()
+            }
             Method::Source(_) | Method::Held(_) => Vec::new(),
         }
     }
@@ -165,6 +185,9 @@ impl Recipe {
                 across: tree.across.clone(),
                 body: tree.body.pack(run)?,
             },
+            Method::Rework { input, reworked } => {
+                Step::Rework { input: input.pack_into(run, steps)?, rework: reworked.rework.clone() }
+            }
             Method::Held(_) => Step::Held,
         };
         steps.push((self.stage.clone(), step));
@@ -186,6 +209,7 @@ impl Recipe {
                 Step::Tree { input, across, body } => {
                     Self::tree(stage, earlier(input)?, across, Body::unpack(run, body, 2)?)?
                 }
+                Step::Rework { input, rework } => Self::rework(stage, earlier(input)?, rework)?,
                 Step::Held => run.held.lock().get(&stage).cloned().ok_or_else(malformed)?,
                 Step::Source(_) | Step::Map { .. } => return Err(malformed()),
             };

@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 
 use crate::cache::Cache;
 use crate::code::Code;
+use crate::outputs::reuse;
 use crate::pieces::Pieces;
 use crate::recipe::Recipe;
 use crate::{Host, parts};
@@ -69,7 +70,9 @@ impl Run {
             plan.processors.iter().map(|&id| member(&host, id).map(|member| member.site)).collect::<Result<_>>()?;
         let mut sources = Vec::new();
         for source in &plan.sources {
-            sources.push(Pieces::new(source, &plan.processors, me, parts::open(&host, source, grant).await?)?);
+            let kept =
+                source.kept.as_ref().map(|kept| reuse::Reader::new(&host, kept, &grant.terms.user)).transpose()?;
+            sources.push(Pieces::new(source, &plan.processors, me, parts::open(&host, source, grant).await?, kept)?);
         }
         let run = Self {
             code: Code::new(&plan.program)?,
@@ -118,7 +121,11 @@ impl Run {
             .functions
             .iter()
             .try_for_each(|name| self.host.offers.check_callable(name, self.user(), site))?;
-        let mut own = self.plan.sources.iter().filter(|source| source.parts.iter().any(|part| part.server == me));
+        let mut own = self
+            .plan
+            .sources
+            .iter()
+            .filter(|source| source.kept.is_none() && source.parts.iter().any(|part| part.server == me));
         own.try_for_each(|source| {
             self.host.store.as_ref().map_or(Ok(()), |store| store.check_access(&source.dataset, self.user()))
         })

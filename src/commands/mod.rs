@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod check;
 mod inspect;
 pub mod membership;
 pub mod people;
@@ -42,8 +43,9 @@ pub fn execute(Cli { home, coordinator, json, command }: Cli) -> Result<()> {
                 |_| source.text.clone(),
             )
         }
+        Command::Check(work) => check::check(&home, &work, json),
         Command::Plan(work) => run::plan(&home, work, json),
-        Command::Run { work, out, detach } => run::run(&home, work, &out, detach, json),
+        Command::Run { work, out, detach, naming } => run::run(&home, work, &out, &naming, detach, json),
         Command::Wait { run, out } => run::wait(&home, &run, &out, json),
         Command::Runs => show::report(json, &*home.client()?.runs()?, show::runs),
         Command::Status { run } => {

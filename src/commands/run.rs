@@ -13,7 +13,7 @@ use dunlin_common::{Error, Kind, Result, RunId};
 use dunlin_language::Param;
 
 use super::{run_id, save};
-use crate::cli::{Out, Reading, Work};
+use crate::cli::{Naming, Out, Reading, Work};
 use crate::home::{Home, read_text};
 use crate::local::Local;
 use crate::show;
@@ -22,10 +22,10 @@ use crate::show;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where a workflow runs.
-enum Venue {
+pub enum Venue {
     Server(Client),
     /// With the submission as it reads once its globs have become data sets.
-    Local(Local, Submission),
+    Local(Local, Box<Submission>),
 }
 
 pub fn plan(home: &Home, work: Work, json: bool) -> Result<()> {
@@ -38,10 +38,11 @@ pub fn plan(home: &Home, work: Work, json: bool) -> Result<()> {
     show::report(json, &preview, show::preview)
 }
 
-pub fn run(home: &Home, work: Work, out: &Out, detach: bool, json: bool) -> Result<()> {
+pub fn run(home: &Home, work: Work, out: &Out, naming: &Naming, detach: bool, json: bool) -> Result<()> {
     let (id, began) = (RunId::new_v4(), Instant::now());
     let attempt = || {
-        let mut submission = submission(&work)?;
+        let mut submission =
+            Submission { publish: naming.publish.clone(), allow: naming.allow.clone(), ..submission(&work)? };
         out.out.as_deref().map(save::check_folder).transpose()?;
         match venue(home, &mut submission, &work.reading)? {
             Venue::Server(client) if detach => client.submit(id, &submission, Duration::ZERO),
@@ -59,8 +60,12 @@ pub fn run(home: &Home, work: Work, out: &Out, detach: bool, json: bool) -> Resu
                 Err(Error::invalid("a run with no server ends with its command, so it cannot be detached")
                     .remedy("leave `--detach` out, or publish the files at a server"))
             }
+            Venue::Local(..) if naming.publish.is_some() => {
+                Err(Error::invalid("a run with no server keeps nothing, so it has nothing to publish")
+                    .remedy("write the output with `--out`, or publish the files at a server and run on that data set"))
+            }
             Venue::Local(local, published) => {
-                let mut run = Run { arguments: submission.arguments.clone(), ..local.run(id, published)? };
+                let mut run = Run { arguments: submission.arguments.clone(), ..local.run(id, *published)? };
                 // With the globs as they were typed, where the plan has the data sets made of them.
                 let history = submission.history(&run.submitted, id);
                 write_outputs(&mut run, out, |uri, file| {
@@ -135,7 +140,7 @@ fn conclude(run: &Run, json: bool) -> Result<()> {
     }
 }
 
-fn submission(work: &Work) -> Result<Submission> {
+pub fn submission(work: &Work) -> Result<Submission> {
     let path = Path::new(&work.workflow);
     // `mean` is the standard workflow even beside a stray file of that name; `./mean` is the file.
     let is_file =
@@ -148,13 +153,19 @@ fn submission(work: &Work) -> Result<Submission> {
         }
     }
     let text = is_file.then(|| read_text(path)).transpose()?;
-    Ok(Submission { workflow: work.workflow.clone(), text, arguments, select: work.select.clone() })
+    Ok(Submission {
+        workflow: work.workflow.clone(),
+        text,
+        arguments,
+        select: work.select.clone(),
+        ..Submission::default()
+    })
 }
 
-fn venue(home: &Home, submission: &mut Submission, reading: &Reading) -> Result<Venue> {
+pub fn venue(home: &Home, submission: &mut Submission, reading: &Reading) -> Result<Venue> {
     // A workflow that does not parse gets its full diagnosis from the planner, which needs no server.
     let Ok(signature) = dunlin_language::signature(&dunlin_coordinator::workflow_source(submission)?) else {
-        return Ok(Venue::Local(Local::start()?, submission.clone()));
+        return Ok(Venue::Local(Local::start()?, submission.clone().into()));
     };
     let given = signature.params.iter().filter_map(|param| Some((param, submission.arguments.get(&param.name)?)));
     let data = given.filter(|(param, text)| dunlin_coordinator::names_data(param, text));
@@ -189,7 +200,7 @@ fn venue(home: &Home, submission: &mut Submission, reading: &Reading) -> Result<
             Publication { name: format!("argument{index}"), files: files.clone(), options, ..Publication::default() };
         published.arguments[&param.name] = local.publish(publication)?;
     }
-    Ok(Venue::Local(local, published))
+    Ok(Venue::Local(local, published.into()))
 }
 
 /// Waits for the end of a run, and fetches its outputs.

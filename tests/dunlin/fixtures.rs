@@ -90,14 +90,19 @@ pub fn read(path: &Path) -> Array {
     Array::new(grid, values, listing.forms[0].units.as_deref().map(Arc::from)).unwrap()
 }
 
-/// One of `STATISTICS` over some dimensions, without any of Dunlin's kernels.
-pub fn reference(statistic: &str, array: &Array, over: &[&str]) -> Vec<f64> {
+/// For each cell that is left once `over` is gone, its values that are not missing.
+pub fn samples(array: &Array, over: &[&str]) -> Vec<Vec<f64>> {
     let Grid { dims, shape, .. } = &**array.grid();
     let kept: Vec<usize> = (0..dims.len()).filter(|&axis| !over.contains(&&*dims[axis])).collect();
     let mut samples = vec![Vec::new(); kept.iter().map(|&axis| shape[axis]).product()];
     for (index, &value) in array.view().indexed_iter().filter(|(_, value)| !value.is_nan()) {
         samples[kept.iter().fold(0, |cell, &axis| cell * shape[axis] + index[axis])].push(value);
     }
+    samples
+}
+
+/// One of `STATISTICS` over some dimensions, without any of Dunlin's kernels.
+pub fn reference(statistic: &str, array: &Array, over: &[&str]) -> Vec<f64> {
     let reduce = |sample: Vec<f64>| {
         let (n, sum) = (sample.len() as f64, sample.iter().sum::<f64>());
         match statistic {
@@ -110,7 +115,7 @@ pub fn reference(statistic: &str, array: &Array, over: &[&str]) -> Vec<f64> {
             other => panic!("no reference for {other}"),
         }
     };
-    samples.into_iter().map(reduce).collect()
+    samples(array, over).into_iter().map(reduce).collect()
 }
 
 /// Relative, or absolute for values below one.

@@ -8,7 +8,7 @@ use dunlin_common::ids::{self, DataId, DataUri};
 use dunlin_common::task::blocking;
 use dunlin_common::transport::Role;
 use dunlin_common::{DatasetId, Digest, Error, Result, naming, text};
-use dunlin_coordinator::Part;
+use dunlin_coordinator::{Names, Part};
 use dunlin_store::{Selection, Store};
 
 use crate::Roles;
@@ -27,6 +27,10 @@ pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Res
     let dataset = match own_name {
         Some(name) => {
             ids::check_name("data set", name)?;
+            if roles.catalogue.names_an_output(name, user).await {
+                return Err(Error::invalid(format!("a run's output is published as `{name}` at this site"))
+                    .remedy(format!("choose another name, or `dunlin unpublish {name}` at its coordinator")));
+            }
             roles
                 .catalogue
                 .at_own_site(name, user)
@@ -61,7 +65,7 @@ impl Roles {
         self.store.as_ref().ok_or_else(|| self.lacks(Role::Store))
     }
 
-    /// This server's parts, and their rules.
+    /// This server's parts and published outputs, and their rules.
     pub fn shared(&self) -> Vec<(DatasetId, Shared)> {
         let (me, members) = (self.transport.me(), self.transport.members());
         let describe = |(dataset, allow, contributors): (DatasetId, Rule, Rule)| {
@@ -74,7 +78,15 @@ impl Roles {
             };
             (dataset, shared)
         };
-        self.store.iter().flat_map(|store| store.rules()).map(describe).collect()
+        let outputs = self.coordinator.iter().flat_map(|coordinator| coordinator.names.all());
+        let outputs = outputs.map(|(name, output)| (DatasetId { owner: me.id, name }, output.allow, Rule::default()));
+        self.store.iter().flat_map(|store| store.rules()).chain(outputs).map(describe).collect()
+    }
+
+    /// Where the data set is listed, if it is a run's output.
+    fn names_with(&self, dataset: &DatasetId) -> Option<&Names> {
+        let names = &self.coordinator.as_ref()?.names;
+        (dataset.owner == self.transport.me().id && names.all().contains_key(&dataset.name)).then_some(names)
     }
 
     /// The one of this server's parts that a name means. No other server need be up for that.
@@ -99,7 +111,14 @@ impl Roles {
                 .remedy("leave `--contributors` out"));
         }
         let parse = |words: Option<Vec<String>>| words.map(|words| Rule::parse(&words, &members)).transpose();
-        self.store()?.set_rules(&dataset, parse(allow)?, parse(contributors)?).await?;
+        match (self.names_with(&dataset), parse(allow)?, parse(contributors)?) {
+            (Some(_), _, Some(_)) => {
+                return Err(Error::invalid("nobody can add to a run's output").remedy("leave `--contributors` out"));
+            }
+            (Some(_), None, None) => {}
+            (Some(names), allow, None) => names.change(&dataset.name, allow)?,
+            (None, allow, contributors) => self.store()?.set_rules(&dataset, allow, contributors).await?,
+        }
         Ok(self.own_part(&shared.name)?.1)
     }
 
@@ -108,7 +127,11 @@ impl Roles {
     }
 
     pub async fn unpublish(&self, user: &str, name: &str, part: Option<String>) -> Result<()> {
-        let ((dataset, shared), store) = (self.own_part(name)?, self.store()?);
+        let (dataset, shared) = self.own_part(name)?;
+        if let Some(names) = self.names_with(&dataset).filter(|_| part.is_none()) {
+            return names.change(&dataset.name, None);
+        }
+        let store = self.store()?;
         let Some(part) = part else { return store.unpublish(user, &dataset).await };
         // A server that has left or is blocked has no name here any more, only its key.
         let (members, contributors) = (self.transport.members(), store.contributors(&dataset));

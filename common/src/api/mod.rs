@@ -32,6 +32,12 @@ pub struct Submission {
     /// Each narrows all the data that has a coordinate or column of its name.
     #[serde(default)]
     pub select: Vec<Condition>,
+    /// The name under which later runs find its outputs.
+    #[serde(default)]
+    pub publish: Option<String>,
+    /// Who may then use them besides this site's users.
+    #[serde(default)]
+    pub allow: Vec<String>,
 }
 
 impl Submission {
@@ -126,6 +132,9 @@ pub struct Output {
     pub content: Content,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub units: Option<String>,
+    /// Its name as a data set, after `--publish`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<String>,
     /// Where `--out` wrote it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
@@ -171,7 +180,7 @@ impl Output {
             Outline::File { bytes } => (Content::File { bytes }, None),
             Outline::List { len } => (Content::List { size: len }, None),
         };
-        Self { uri, content, units, file: None }
+        Self { uri, content, units, published: None, file: None }
     }
 }
 

@@ -1,18 +1,21 @@
 //! Describes a data set from those of its parts that the user may read.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_common::api::{self, DatasetDescription, Description, Holder, Ordered, TimeRange};
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Listing, Piece};
+use dunlin_common::plan::Source;
 use dunlin_common::standing::{HeldBack, Loss};
 use dunlin_common::table::Cells;
-use dunlin_common::transport::Role;
-use dunlin_common::{Coord, Error, Labels, Result, naming, text};
+use dunlin_common::transport::{Member, Role};
+use dunlin_common::{Coord, Error, Labels, Result, ServerId, naming, text};
 use futures::future::join_all;
 
 use super::assembly::{Assembly, Holding};
+use super::results::{Data, Published};
 use super::{Catalogue, Found, PATIENCE};
 use crate::fit::PieceId;
 
@@ -20,12 +23,55 @@ impl Catalogue {
     /// The data sets that the user can see.
     pub async fn datasets(&self, user: &str) -> Vec<api::Dataset> {
         let stores = self.playing(Role::Store);
-        let visible = self.survey(stores, user, Duration::ZERO).await.0;
-        join_all(visible.iter().map(|found| self.describe_found(found, user))).await.iter().map(Into::into).collect()
+        let ((visible, _), outputs) =
+            futures::join!(self.survey(stores, user, Duration::ZERO), self.published(|member| member.alive, user));
+        let files = join_all(visible.iter().map(|found| self.describe_found(found, user)));
+        let (files, outputs) =
+            futures::join!(files, join_all(outputs.iter().map(|output| self.describe_output(output, user))));
+        files.iter().chain(&outputs).map(Into::into).collect()
     }
 
     pub async fn describe(&self, name: &str, user: &str) -> Result<DatasetDescription> {
-        Ok(self.describe_found(&self.find(name, user, &mut Vec::new()).await?, user).await)
+        Ok(match self.find_data(name, user, &mut Vec::new()).await? {
+            Data::Files(found) => self.describe_found(&found, user).await,
+            Data::Output(output) => self.describe_output(&output, user).await,
+        })
+    }
+
+    async fn describe_output(&self, output: &Published, user: &str) -> DatasetDescription {
+        let (named, members) = (output.named.clone(), self.transport.members());
+        let (format, variable) = (format!("output of run {}", named.claim.run), Some(named.output.clone()));
+        let (mut description, mut shares) =
+            (Description { format, variable, ..Description::default() }, BTreeMap::new());
+        match self.fit_output(named.lead, named.claim, named.output, user).await {
+            Ok(fitted) => {
+                let source = &fitted.source;
+                lay_out(&mut description, source);
+                (description.kind, description.units) =
+                    (lowercase(source.holds), source.units.as_deref().map(str::to_owned));
+                description.time =
+                    source.grid.selectable("time").filter(|time| !time.labels.is_empty()).and_then(|time| {
+                        let (first, last) = (time.label(0), time.label(time.labels.len() - 1));
+                        Some(TimeRange { name: time.name.clone(), first, last, calendar: time.calendar?.name().into() })
+                    });
+                for tile in fitted.tiles() {
+                    let holder = shares.entry(tile.part.server).or_insert_with(|| holder(&members, tile.part.server));
+                    let bytes =
+                        tile.window.iter().fold(size_of::<f64>(), |bytes, range| bytes.saturating_mul(range.len()));
+                    (holder.pieces, holder.bytes) = (holder.pieces + 1, holder.bytes.saturating_add(bytes as u64));
+                }
+            }
+            Err(error) => description.problem = Some(error.to_string()),
+        }
+        description.bytes = shares.values().map(|holder| holder.bytes).fold(0, u64::saturating_add);
+        let sites = naming::site_labels(&members, &Vec::from_iter(shares.keys().copied()));
+        DatasetDescription {
+            name: output.name(&members),
+            uri: output.uri(),
+            sites,
+            description,
+            holders: shares.into_values().collect(),
+        }
     }
 
     async fn describe_found(&self, found: &Found, user: &str) -> DatasetDescription {
@@ -46,11 +92,7 @@ impl Catalogue {
             }
         };
         let description = describe(&holdings, assembly.as_deref());
-        let named = |server| Holder {
-            site: naming::site_labels(&members, &[server]).concat(),
-            server: naming::server_label(&members, server),
-            ..Holder::default()
-        };
+        let named = |server| holder(&members, server);
         let held = holdings.iter().enumerate().map(|(index, holding)| {
             fill(named(holding.part.server), holding, index, assembly.as_deref().ok(), &description)
         });
@@ -59,6 +101,18 @@ impl Catalogue {
         let (holders, sites) = (held.chain(absent).collect(), naming::site_labels(&members, servers));
         DatasetDescription { name: found.name(&members), uri: found.uri(), sites, description, holders }
     }
+}
+
+fn holder(members: &[Member], server: ServerId) -> Holder {
+    let (site, server) = (naming::site_labels(members, &[server]).concat(), naming::server_label(members, server));
+    Holder { site, server, ..Holder::default() }
+}
+
+fn lay_out(description: &mut Description, source: &Source) {
+    let grid = &source.grid;
+    description.dims = grid.dims.iter().cloned().zip(grid.shape.iter().copied()).collect();
+    description.cut = source.along.iter().map(|&axis| grid.dims[axis].clone()).collect();
+    description.pieces = source.pieces();
 }
 
 fn is_held_back(assembly: Option<&Assembly>, id: PieceId) -> bool {
@@ -104,11 +158,9 @@ fn describe(holdings: &[Holding], outcome: Result<&Assembly, &Error>) -> Descrip
     });
     let mut holds = listing.holds;
     if let Some(assembly) = assembly {
-        let (source, grid) = (&assembly.fitted.source, &assembly.fitted.source.grid);
-        holds = source.holds;
-        description.dims = grid.dims.iter().cloned().zip(grid.shape.iter().copied()).collect();
-        description.cut = source.along.iter().map(|&axis| grid.dims[axis].clone()).collect();
-        (description.pieces, description.replicas) = (source.pieces(), assembly.replicas.len());
+        let source = &assembly.fitted.source;
+        lay_out(&mut description, source);
+        (holds, description.replicas) = (source.holds, assembly.replicas.len());
         description.warnings = assembly.warnings(holdings);
         // A column that is blank in the first file has the kind that the others give it.
         for (column, whole) in columns.iter_mut().flat_map(|column| Some((column, source.columns.as_ref()?))) {

@@ -3,6 +3,7 @@
 mod assembly;
 mod describe;
 mod functions;
+mod results;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 
 use self::assembly::{Assembly, Known};
+use self::results::Data;
 use crate::fit::Fitted;
 
 /// How long a question that is put to every member waits for one that is frozen.
@@ -125,10 +127,8 @@ impl Catalogue {
             match name.parse()? {
                 DataUri { url, id: DataId::Dataset(short) } => (vec![self.member_at(&url).await?], short),
                 DataUri { id: DataId::Output { .. }, .. } => {
-                    return Err(Error::invalid(
-                        "an output can be an `array` or `set` argument, but not a `distributed` one",
-                    )
-                    .remedy("fetch it with `dunlin get`, and name the file"));
+                    return Err(Error::invalid(format!("{name} is a run's output, and not a data set"))
+                        .remedy("`dunlin status RUN` describes it, and `run --publish NAME` makes one of it"));
                 }
             }
         } else if let Some((site, short)) = name.split_once('/') {
@@ -208,7 +208,16 @@ impl Catalogue {
 
     /// Every piece of a data set, fitted together, or the reason why there can be no such answer.
     pub(crate) async fn resolve(&self, name: &str, user: &str, warnings: &mut Vec<String>) -> Result<Arc<Fitted>> {
-        let found = self.find(name, user, warnings).await?;
+        if let Some(fitted) = self.fit_own_output(name, user).await? {
+            return Ok(fitted);
+        }
+        let found = match self.find_data(name, user, warnings).await? {
+            Data::Files(found) => found,
+            Data::Output(output) => {
+                let named = output.named;
+                return self.fit_output(named.lead, named.claim, named.output, user).await;
+            }
+        };
         let holdings = self.holdings(&found, user).await?;
         let assembly = self.assemble(found.id(), &holdings, user).await?;
         warnings.extend(assembly.warnings(&holdings));

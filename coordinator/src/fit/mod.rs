@@ -23,6 +23,7 @@ use std::sync::Arc;
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::Listing;
 use dunlin_common::plan::{Columns, Orientation, PIECES_MAX, PartRef, Source};
+use dunlin_common::select::Stretches;
 use dunlin_common::table::{COLUMN, ROW};
 use dunlin_common::{Coord, DatasetId, Digest, Error, Grid, Labels, Result, ServerId};
 
@@ -220,17 +221,8 @@ impl<'a> Layout<'a> {
 
     fn into_fitted(self, dataset: DatasetId, parts: &[Part]) -> Fitted {
         let tiles = self.shares.iter().map(|share| self.tile(share, parts)).collect();
-        let source = Source {
-            dataset,
-            grid: Arc::new(self.grid),
-            units: self.files[0].form().units.as_deref().map(Arc::from),
-            holds: self.holds,
-            columns: self.columns,
-            along: Vec::new(),
-            parts: Vec::new(),
-            orientations: Vec::new(),
-            ranges: Vec::new(),
-        };
+        let (grid, units) = (Arc::new(self.grid), self.files[0].form().units.as_deref().map(Arc::from));
+        let source = Source { grid, units, holds: self.holds, columns: self.columns, ..Source::empty(dataset) };
         let fitted = Fitted::new(source, tiles, self.warnings);
         let Some((axis, doubled)) = self.doubled else { return fitted };
         let mut grid = Grid::clone(&fitted.source.grid);
@@ -238,7 +230,7 @@ impl<'a> Layout<'a> {
         let kept = starts.zip(doubled.iter().chain([&grid.shape[axis]])).map(|(start, &end)| start..end);
         let kept: Vec<_> = kept.filter(|stretch| !stretch.is_empty()).collect();
         grid.pick(axis, &kept);
-        fitted.keep(axis, &kept, grid)
+        fitted.keep(axis, &Stretches::new(kept, true), grid)
     }
 }
 

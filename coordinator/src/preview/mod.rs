@@ -6,7 +6,7 @@ mod moves;
 use std::sync::Arc;
 
 use dunlin_common::api::{DataPreview, Ordered, Preview, StagePreview};
-use dunlin_common::cut::{Across, Cut};
+use dunlin_common::cut::{Across, Cut, Rework};
 use dunlin_common::options::Holds;
 use dunlin_common::plan::{Argument, LEAD};
 use dunlin_common::program::{BlockId, Closure, Op, OpKind, Slot};
@@ -208,6 +208,15 @@ impl Walk<'_> {
                     .map(|Spread { cut, .. }| (cut.clone(), self.moves.fold(&cut), Known::Nothing));
                 self.stage(op, if *backwards { "foldr" } else { "foldl" }.into(), staged, setting)
             }
+            OpKind::Rework { input, args } => {
+                let args: Option<Vec<Value>> = args.iter().map(|&slot| slots[slot].value()).collect();
+                let Some((spread, args)) = slots[*input].spread().zip(args) else { return Ok(vec![Known::Nothing]) };
+                let reworked = spread.cut.rework(Rework::new(&args)?)?;
+                let (cut, is_select) = (reworked.cut.clone(), matches!(reworked.rework, Rework::Select(_)));
+                let value = Known::Spread(Spread { cut: cut.clone(), is_unreduced: spread.is_unreduced && is_select });
+                let staged = (cut, self.moves.rework(&spread, &reworked, setting.certain), value);
+                self.stage(op, reworked.rework.name().into(), Some(staged), setting)
+            }
             OpKind::Gather(input) => {
                 let staged = slots[*input].spread().map(|spread| {
                     (spread.cut.clone(), self.moves.gather(&spread, setting.certain), Known::Bulk(spread.bytes()))
@@ -286,13 +295,13 @@ impl Walk<'_> {
         value
     }
 
-    /// Outputs go to the user's site.
+    /// Outputs in one part go to the user's site. The others stay where they are.
     fn deliver(&mut self, output: &Known) {
         match output {
             Known::Record(fields) => fields.iter().for_each(|(_, field)| self.deliver(field)),
-            Known::Spread(spread) => self.moves.deliver_pieces(spread),
+            Known::Spread(spread) if spread.cut.pieces() == 1 => self.moves.deliver_piece(spread),
             Known::Bulk(bytes) => self.moves.deliver_from_lead(*bytes),
-            Known::Value(_) | Known::Nothing => {}
+            Known::Spread(_) | Known::Value(_) | Known::Nothing => {}
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dunlin_common::access::over_export_cap;
 use dunlin_common::api::{Export, Ordered};
-use dunlin_common::cut::{Cut, Grouping};
+use dunlin_common::cut::{Cut, Grouping, Portion, Reworked, Slice};
 use dunlin_common::plan::{Holder, LEAD};
 use dunlin_common::{Result, ServerId, text};
 
@@ -24,6 +24,11 @@ pub struct Spread {
 impl Spread {
     fn piece_bytes(&self, piece: usize) -> u64 {
         if self.is_unreduced { self.cut.piece_bytes(piece) as u64 } else { 0 }
+    }
+
+    fn portion_bytes(&self, portion: &Portion) -> u64 {
+        let share = |bytes: u64, slice: &Slice| bytes / slice.of.max(1) as u64 * (slice.end - slice.start) as u64;
+        portion.slices.iter().fold(self.piece_bytes(portion.piece), share)
     }
 
     /// At least.
@@ -93,9 +98,7 @@ impl<'a> Moves<'a> {
                 let (from, to) = (input.cut.holder(member), pairing.cut.holder(piece));
                 if self.site(from) != self.site(to) {
                     let portion = pairing.portion(piece, (nth, &input.cut), member);
-                    let bytes = portion.slices.iter().fold(input.piece_bytes(member), |bytes, slice| {
-                        bytes / slice.of as u64 * (slice.end - slice.start) as u64
-                    });
+                    let bytes = input.portion_bytes(&portion);
                     moving.insert((nth, portion, to), (from, bytes));
                 }
             }
@@ -111,6 +114,25 @@ impl<'a> Moves<'a> {
             count => format!("{} to their partners, at least {}", text::count(count, "slice"), text::bytes(bytes)),
         };
         Ok((pairing.cut, moves))
+    }
+
+    pub fn rework(&mut self, input: &Spread, reworked: &Reworked, certain: bool) -> String {
+        let (mut count, mut bytes) = (0, 0);
+        for (piece, making) in reworked.pieces.iter().enumerate() {
+            let to = self.site(reworked.cut.holder(piece));
+            for portion in making.portions() {
+                let (from, size) = (input.cut.holder(portion.piece), input.portion_bytes(&portion));
+                if self.site(from) != to {
+                    (count, bytes) = (count + 1, bytes + size);
+                    self.send(if certain { size } else { 0 }, from, &[to]);
+                }
+            }
+        }
+        if count == 0 {
+            NOTHING.into()
+        } else {
+            format!("{}, at least {}", text::count(count, "edge"), text::bytes(bytes))
+        }
     }
 
     pub fn tree(&self, cut: &Cut, grouping: &Grouping, commutes: bool) -> String {
@@ -160,9 +182,8 @@ impl<'a> Moves<'a> {
         }
     }
 
-    pub fn deliver_pieces(&mut self, spread: &Spread) {
-        let way = [self.site(LEAD), self.planned.user_site];
-        (0..spread.cut.pieces()).for_each(|piece| self.send(spread.piece_bytes(piece), spread.cut.holder(piece), &way));
+    pub fn deliver_piece(&mut self, spread: &Spread) {
+        self.send(spread.piece_bytes(0), spread.cut.holder(0), &[self.site(LEAD), self.planned.user_site]);
     }
 
     pub fn deliver_from_lead(&mut self, bytes: u64) {

@@ -77,13 +77,13 @@ fn fit(matrix: ArrayView2<f64>, rows: f64, names: &[String]) -> Result<Array2<f6
 }
 
 /// Their labels, or else their indexes.
-fn column_names(columns: &Grid) -> Vec<String> {
+pub fn column_names(columns: &Grid) -> Vec<String> {
     let coord = columns.dims.first().and_then(|dim| columns.own_coord(dim)).filter(|_| columns.dims.len() == 1);
     (0..cells(columns)).map(|at| coord.map_or_else(|| at.to_string(), |coord| coord.label(at))).collect()
 }
 
 /// A column by its name, else by its index, which counts from the end if it is negative.
-fn position(wanted: &Value, names: &[String]) -> Result<usize> {
+pub fn position(wanted: &Value, names: &[String]) -> Result<usize> {
     let (name, number) = match wanted {
         Value::Text(name) => (name.to_string(), name.parse().ok()),
         other => other.number().map(|number| (number.to_string(), Some(number)))?,
@@ -96,7 +96,7 @@ fn position(wanted: &Value, names: &[String]) -> Result<usize> {
         (0.0..names.len() as f64).contains(&index).then_some(index as usize)
     };
     table::position(&name, names.iter().map(String::as_str)).or_else(by_value).or_else(by_index).ok_or_else(|| {
-        Error::invalid(format!("there is no column of numbers `{name}` to be the target"))
+        Error::invalid(format!("there is no column of numbers `{name}`"))
             .remedy(text::choose_from(&name, "columns", names))
     })
 }

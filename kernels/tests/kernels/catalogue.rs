@@ -32,6 +32,17 @@ fn any_arguments_give_an_error_or_the_described_result() {
     let for_groups = [zeros(&[("time", 2)], vec![days]), text("year"), text(""), call("comoments", &[&whole, &whole])];
     let made = made.into_iter().chain(for_matrices).chain(for_groups).chain([Value::Number(0.5), one, whole]);
     let pool: Vec<Option<Value>> = plain.into_iter().chain(made).map(Some).chain([None]).collect();
+    let (x, one) = (in_units(&vector(&[1.0, 2.0]), "x"), Value::Int(1));
+    let arranged = [
+        call("smallest", &[&x, &one, &one, &one]),
+        text("x=1"),
+        Value::List([x.clone()].into()),
+        call("range", &[&one, &text("x")]),
+    ];
+    let pool: Vec<Option<Value>> = pool
+        .into_iter()
+        .chain(arranged.into_iter().chain([x, zeros(&[("x", 2), ("y", 2)], vec![])]).map(Some))
+        .collect();
     let rng = &mut Rng::with_seed(1);
     for kernel in dunlin_kernels::all() {
         let function = &kernel.description;

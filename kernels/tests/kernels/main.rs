@@ -1,6 +1,7 @@
 //! The functions through their public interface, against naive references.
 
 mod arithmetic;
+mod arranging;
 mod catalogue;
 mod dot;
 mod matrices;

@@ -35,6 +35,7 @@ static FORMS: [Form; 3] = [
 enum Callee<'a> {
     Function(&'a Function),
     Form(&'static Form),
+    Neighbours,
     Workflow(&'a File, &'a Workflow),
 }
 
@@ -47,6 +48,10 @@ impl<'a> Checker<'a> {
         let after = call.after.as_ref().map(|expr| self.expression(expr)).transpose()?;
         let mark = self.builder.mark();
         let value = match self.resolve(call.namespace.as_ref().map(|name| &*name.text), &call.name.text) {
+            Some(Callee::Function(function)) if super::rework::is_distributed_select(function, &args) => {
+                self.select(args, call.span())
+            }
+            Some(Callee::Neighbours) => self.neighbours(args, call.span()),
             Some(Callee::Function(function)) => self.apply(function, args, call.span()),
             Some(Callee::Form(form)) => self.form(form, args, call.span()),
             Some(Callee::Workflow(file, workflow)) => self.inline(file, workflow, args, call.span())?,
@@ -104,6 +109,7 @@ impl<'a> Checker<'a> {
         match namespace {
             Some(standard::NAMESPACE) => standard::parsed(name).map(|file| Callee::Workflow(file, &file.workflows[0])),
             Some(namespace) => function(namespace),
+            None if name == super::rework::NEIGHBOURS => Some(Callee::Neighbours),
             None => {
                 let built_in = FORMS.iter().find(|form| form.name == name).map(Callee::Form).or_else(|| function(CORE));
                 let Visit { file, workflow: caller, .. } = self.here();

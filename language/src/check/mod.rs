@@ -7,6 +7,7 @@ mod call;
 mod control;
 mod expression;
 mod pieces;
+mod rework;
 mod statement;
 
 use std::collections::BTreeMap;

@@ -75,6 +75,7 @@ impl Lister<'_> {
             OpKind::Tree { .. } => format!("tree {operands}"),
             OpKind::Fold { backwards, .. } => format!("{} {operands}", if *backwards { "foldr" } else { "foldl" }),
             OpKind::Layout(_) => format!("layout {operands}"),
+            OpKind::Rework { .. } => format!("rework {operands}"),
             OpKind::Gather(_) => format!("gather {operands}"),
             OpKind::DefaultDim(_) => format!("default_dim {operands}"),
         }

@@ -1,5 +1,6 @@
 //! The real binary: servers on loopback in temporary homes, driven as a user would.
 
+mod check;
 mod cuts;
 mod errors;
 mod examples;
@@ -11,6 +12,7 @@ mod manual;
 mod matrices;
 mod membership;
 mod namespaces;
+mod outputs;
 mod people;
 mod public_data;
 mod ranks;

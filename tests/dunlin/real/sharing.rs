@@ -222,19 +222,27 @@ fn a_run_takes_no_more_out_of_a_site_than_its_cap() {
     );
     oxford.run(&["mean", "data=m"]);
 
-    for foreseen in
-        ["return (x: max(gather(data)))", "return (x: data)", "return (x: map p in data { (y: sqrt(p * 2)) })"]
-    {
+    for foreseen in ["return (x: max(gather(data)))", "return (x: gather(map p in data { (y: sqrt(p * 2)) }))"] {
         save(oxford, foreseen);
         oxford.fails(&["plan", "w.flow", "data=m"], &over);
         oxford.run_fails(&["w.flow", "data=m"], &over);
     }
     let drip = "n = 0\nwhile n < 1000 { n = n + max(tree a, b in map p in data { count(p, \"dim_0\") } { a + b }) / 600 }\nreturn (n: n)";
-    for unforeseen in [drip, "return (x: map p in data { max(p, []) })", "return (x: tree a, b in data { b })"] {
+    for unforeseen in [drip, "return (x: gather(map p in data { max(p, []) }))", "return (x: tree a, b in data { b })"]
+    {
         save(oxford, unforeseen);
         oxford.ok(&["plan", "w.flow", "data=m"]);
         oxford.run_fails(&["w.flow", "data=m"], &over);
     }
+    // A distributed output may be of any size, as long as it stays where it is.
+    save(oxford, "return (x: data)");
+    let kept = oxford.json(&["run", "w.flow", "data=m"]);
+    let uri = kept["outputs"]["x"]["uri"].as_str().unwrap();
+    assert!(kept["warnings"][0].as_str().unwrap().contains("cannot be fetched"));
+    oxford.fails(&["get", uri, "--out", "x.nc"], &over);
+    oxford.run(&["mean", &format!("data={uri}")]);
+    save(oxford, "return (x: max(gather(data)))");
+    oxford.run_fails(&["w.flow", &format!("data={uri}")], &over);
     // What stays within the site is not capped.
     leeds.ok(&["publish", "own", "m/*"]);
     save(leeds, "return (x: data)");

@@ -7,6 +7,7 @@ use dunlin_common::access::ADMIN;
 use dunlin_common::api::{AccessChange, State};
 use dunlin_common::cut::Portion;
 use dunlin_common::grant::{Grant, Terms};
+use dunlin_common::kept::Claim;
 use dunlin_common::message::{CoordinatorRequest, Owned, ProcessorRequest, Reading, StoreRequest};
 use dunlin_common::outcome::{Outcome, Progress, Tally};
 use dunlin_common::plan::Plan;
@@ -137,6 +138,11 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
                 ProcessorRequest::Fetch(Box::new(raw.clone())),
                 ProcessorRequest::Progress { run },
                 output,
+                ProcessorRequest::Describe {
+                    user: user.into(),
+                    claim: Claim::own(scene.grant.terms.user.clone(), scene.finished),
+                    name: "max".into(),
+                },
             ];
             requests
                 .extend(scene.world.stored(OWNER, "outputs").into_iter().map(|key| ProcessorRequest::Bundle { key }));
@@ -149,7 +155,9 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
                     // A run's values go to its participants, within the site's cap.
                     ProcessorRequest::Fetch(_) => from == PARTNER,
                     ProcessorRequest::Progress { .. } => from != OUTSIDER,
-                    ProcessorRequest::Output { .. } => (from, user) == (DESK, ADMIN),
+                    ProcessorRequest::Output { .. } | ProcessorRequest::Describe { .. } => {
+                        (from, user) == (DESK, ADMIN)
+                    }
                     ProcessorRequest::Bundle { .. } => false,
                 };
                 assert_eq!(reply.is_ok(), expected, "{user} at site {from}: {request:?}: {reply:?}");
@@ -163,7 +171,7 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
             assert_eq!(has_outputs, from == DESK, "site {from}");
             let outcome =
                 Outcome { outputs: Ok(Vec::new()), seconds: 0.0, tally: Tally::default(), warnings: Vec::new() };
-            let report @ CoordinatorRequest::Report { .. } = CoordinatorRequest::Report { run, outcome };
+            let report = CoordinatorRequest::Report { run, outcome };
             assert!(scene.send(from, DESK, &report).await.is_err(), "site {from} is not the lead");
         }
     });

@@ -112,6 +112,7 @@ impl World {
         let life = Life { network: self.network.clone(), server, number: self.network.lives[server].borrow().0 };
         let disk = |name: &str| Disk(life.clone(), self.disks.lock().entry((server, name.into())).or_default().clone());
         let (roles, handler) = roles::assemble(Setting {
+            traces: None,
             transport: Arc::new(life.clone()),
             shelf: &|name| Ok(Arc::new(disk(name))),
             compute: || Ok(Compute::inline()),
@@ -171,10 +172,10 @@ impl World {
         let text = workflow.contains('{').then(|| workflow.to_owned());
         let workflow = if text.is_some() { "test.flow" } else { workflow }.into();
         let submission = Submission {
-            select: Vec::new(),
             workflow,
             text,
             arguments: arguments.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            ..Submission::default()
         };
         let id = RunId::from_u128(self.rng.u128(..));
         self.roles(DESK).coordinator().unwrap().submit(ADMIN, id, submission).await.unwrap()

@@ -1,21 +1,25 @@
 //! A run's outputs on disk. The lead has each one, or for a distributed one a list of the bundles
 //! in which the other processors keep their pieces of it.
 
+pub mod reuse;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_common::access::User;
 use dunlin_common::cut::{Cut, Portion};
+use dunlin_common::kept::Claim;
 use dunlin_common::message::ProcessorRequest;
 use dunlin_common::outcome::Outline;
 use dunlin_common::packed::Packed;
 use dunlin_common::plan::LEAD;
 use dunlin_common::recipe::{Content, Selection};
 use dunlin_common::transport::Member;
-use dunlin_common::{Digest, Error, Result, RunId, ServerId, Value, codec};
+use dunlin_common::{Digest, Error, Grid, Result, RunId, ServerId, Value, codec};
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 
+use self::reuse::Whole;
 use crate::evaluate::Job;
 use crate::exchange::all;
 use crate::recipe::{Recipe, malformed};
@@ -33,14 +37,25 @@ enum Place {
     /// `field` picks the output from each piece, as `Value::leaves` names it.
     AtSites {
         cut: Arc<Cut>,
-        bundles: Vec<(ServerId, String)>,
+        shares: Vec<Share>,
         field: String,
+        whole: Whole,
     },
+}
+
+/// Where a bundle is, and the pieces that it has.
+#[derive(Clone, Serialize, Deserialize)]
+struct Share {
+    server: ServerId,
+    digest: Digest,
+    pieces: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Bundle {
     lead: ServerId,
+    /// Why they may be computed on here, but not fetched.
+    held_back: Option<Error>,
     /// They go without the coordinates of the cut, which the lead keeps.
     pieces: Vec<(usize, Packed)>,
 }
@@ -80,12 +95,17 @@ async fn keep_at_sites(job: &Job, name: &str, recipe: &Arc<Recipe>) -> Result<Ve
         }
     };
     let stores: Vec<_> = shares.keys().map(store).collect();
-    let (mut bundles, mut pieces) = (Vec::new(), vec![Vec::new(); cut.pieces()]);
+    let (mut bundles, mut pieces, mut first) = (Vec::new(), vec![Vec::new(); cut.pieces()], None);
     for (&holder, content) in shares.keys().zip(all(stores).await?) {
-        bundles.extend(content.bundles.into_iter().map(|key| (job.run.plan.processors[holder], key)));
+        let server = job.run.plan.processors[holder];
+        bundles.extend(content.bundles.into_iter().map(|(digest, pieces)| Share { server, digest, pieces }));
+        first = first.or(content.values.into_iter().next());
         cut.held_by(holder).zip(content.outlines).for_each(|(piece, fields)| pieces[piece] = fields);
     }
-    let mut outlines = Vec::new();
+    if bundles.iter().flat_map(|share| &share.pieces).any(|piece| *piece >= cut.pieces()) {
+        return Err(malformed());
+    }
+    let (first, mut outlines) = (first.ok_or_else(malformed)?.unpack(&job.run.known)?, Vec::new());
     for (field, _) in &pieces[0] {
         let output = if field.is_empty() { name.to_owned() } else { format!("{name}.{field}") };
         let in_output = |error: Error| error.in_file(format!("output `{output}`"));
@@ -95,7 +115,16 @@ async fn keep_at_sites(job: &Job, name: &str, recipe: &Arc<Recipe>) -> Result<Ve
             .collect::<Option<_>>()
             .ok_or_else(|| in_output(Error::invalid("only some of the pieces have this field")))?;
         let outline = join::outline(cut, &fields).map_err(in_output)?;
-        save(job, &output, Place::AtSites { cut: cut.clone(), bundles: bundles.clone(), field: field.clone() }).await?;
+        let whole = match &outline {
+            Outline::Array { dims, shape, .. } => {
+                let joined = Grid { dims: dims.clone(), shape: shape.clone(), coords: Vec::new() };
+                Whole::array(cut, joined, &leaf(&first, field)?.layout()?)
+            }
+            Outline::Set { .. } => Whole::Sets,
+            _ => Whole::Other,
+        };
+        save(job, &output, Place::AtSites { cut: cut.clone(), shares: bundles.clone(), field: field.clone(), whole })
+            .await?;
         outlines.push((output, outline));
     }
     Ok(outlines)
@@ -113,20 +142,30 @@ impl Job {
         let own: Vec<Portion> = recipe.cut.held_by(self.run.me).map(Portion::whole).collect();
         let store = |mut content: Content, batch: Range<usize>, values: Vec<Value>| {
             let numbers: Vec<usize> = own[batch].iter().map(|portion| portion.piece).collect();
-            let (key, cut) = (key(self.run.plan.run, self.run.user(), &(&recipe.stage, &numbers)), recipe.cut.clone());
+            let (digest, cut) = (Digest::of(&codec::encode(&(&recipe.stage, &numbers))), recipe.cut.clone());
             let work = move |job: &Self| {
                 let pieces = numbers
-                    .into_iter()
+                    .iter()
+                    .copied()
                     .zip(&values)
                     .map(|(number, value)| Ok((number, Packed::new(value, &cut.grid.coords)?)));
                 let pieces: Vec<(usize, Packed)> = pieces.collect::<Result<_>>()?;
-                // They leave when the user fetches them, by way of the lead.
-                job.run.export(
-                    pieces.iter().map(|(_, piece)| piece.value_bytes()).sum(),
-                    &[job.run.user().site, job.run.sites[LEAD]],
-                )?;
-                job.run.store(key.clone(), &Bundle { lead: job.run.plan.processors[LEAD], pieces })?;
-                content.bundles.push(key);
+                // They leave when the user fetches them, by way of the lead. Past the cap they can only stay.
+                let (run, bytes) = (&job.run, pieces.iter().map(|(_, piece)| piece.value_bytes()).sum());
+                let held_back = run.export(bytes, &[run.user().site, run.sites[LEAD]]).err();
+                run.warn(held_back.as_ref().map(|cap| {
+                    format!(
+                        "site {}: later runs can use this run's output, but it cannot be fetched: {}",
+                        run.site_name(),
+                        cap.message()
+                    )
+                }));
+                let bundle = Bundle { lead: run.plan.processors[LEAD], held_back, pieces };
+                run.store(key(run.plan.run, run.user(), &digest), &bundle)?;
+                if content.bundles.is_empty() {
+                    content.values.push(Packed::new(&layouts(&values[0], &cut), &run.known)?);
+                }
+                content.bundles.push((digest, numbers));
                 content.outlines.extend(values.iter().map(|value| Outline::of("", value)));
                 Ok(content)
             };
@@ -136,25 +175,46 @@ impl Job {
     }
 }
 
-/// An output, and a line on how it was made.
-pub async fn read(host: &Arc<Host>, user: &User, run: RunId, name: &str) -> Result<(Packed, String)> {
-    let stored: Stored = load(host, key(run, user, &name)).await?.ok_or_else(|| {
+/// A piece without its numbers, and without the labels along the cut, which may be a table's keys.
+fn layouts(piece: &Value, cut: &Cut) -> Value {
+    if let Value::Record(record) = piece {
+        return Value::Record(record.0.iter().map(|(name, field)| (name.clone(), layouts(field, cut))).collect());
+    }
+    let Ok(mut layout) = piece.layout() else { return Value::Bool(false) };
+    let grid = Arc::make_mut(&mut layout.grid);
+    for axis in cut.dims().filter_map(|dim| grid.axis(dim)).collect::<Vec<_>>() {
+        grid.narrow(axis, 0..0);
+    }
+    Value::Layout(layout)
+}
+
+fn leaf(piece: &Value, field: &str) -> Result<Value> {
+    piece.leaves("").into_iter().find(|(name, _)| name == field).map(|(_, leaf)| leaf.clone()).ok_or_else(malformed)
+}
+
+async fn stored(host: &Arc<Host>, Claim { author, run, .. }: &Claim, name: &str) -> Result<Stored> {
+    load(host, key(*run, author, &name)).await?.ok_or_else(|| {
         Error::not_found(format!("there is no output `{name}` of run {run} for you here"))
             .remedy("outputs go only to the user who ran the workflow; `dunlin status RUN` lists them")
-    })?;
-    let (cut, bundles, field) = match stored.place {
+    })
+}
+
+/// An output, and a line on how it was made.
+pub async fn read(host: &Arc<Host>, user: &User, run: RunId, name: &str) -> Result<(Packed, String)> {
+    let stored = stored(host, &Claim::own(user.clone(), run), name).await?;
+    let (cut, shares, field) = match stored.place {
         Place::Here(value) => return Ok((value, stored.history)),
-        Place::AtSites { cut, bundles, field } => (cut, bundles, field),
+        Place::AtSites { cut, shares, field, .. } => (cut, shares, field),
     };
     let (mut pieces, mut bytes) = (vec![None; cut.pieces()], 0);
-    for (server, key) in bundles {
+    for Share { server, digest, .. } in shares {
+        let key = key(run, user, &digest);
         for (number, piece) in
             host.transport.ask::<_, Vec<(usize, Packed)>>(server, &ProcessorRequest::Bundle { key }).await?
         {
-            let piece = piece.unpack(&cut.grid.coords)?;
-            let (_, leaf) = piece.leaves("").into_iter().find(|(name, _)| *name == field).ok_or_else(malformed)?;
+            let leaf = leaf(&piece.unpack(&cut.grid.coords)?, &field)?;
             bytes += leaf.bytes();
-            *pieces.get_mut(number).ok_or_else(malformed)? = Some(leaf.clone());
+            *pieces.get_mut(number).ok_or_else(malformed)? = Some(leaf);
         }
         join::check_size(bytes)?;
     }
@@ -165,8 +225,12 @@ pub async fn read(host: &Arc<Host>, user: &User, run: RunId, name: &str) -> Resu
 
 pub async fn read_bundle(host: &Arc<Host>, from: &Member, key: String) -> Result<Vec<(usize, Packed)>> {
     let bundle: Option<Bundle> = load(host, key).await?;
-    let pieces = bundle.filter(|bundle| bundle.lead == from.id).map(|bundle| bundle.pieces);
-    pieces.ok_or_else(|| Error::not_found("its pieces of this output are gone").remedy("run the workflow again"))
+    let bundle = bundle.filter(|bundle| bundle.lead == from.id).ok_or_else(gone)?;
+    bundle.held_back.map_or(Ok(bundle.pieces), Err)
+}
+
+fn gone() -> Error {
+    Error::not_found("its pieces of this output are gone").remedy("run the workflow again")
 }
 
 async fn load<T: serde::de::DeserializeOwned + Send + 'static>(host: &Arc<Host>, key: String) -> Result<Option<T>> {

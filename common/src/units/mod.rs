@@ -1,11 +1,14 @@
 //! Units of measure, as the text of a CF `units` attribute: comparing and composing them.
 //!
-//! A unit is read as powers of symbols. Nothing is ever converted, so `hPa` and `Pa` are simply
+//! A unit is read as powers of symbols. Nothing is converted unasked, so `hPa` and `Pa` are simply
 //! two symbols, and text that cannot be read is one symbol of its own.
+
+mod convert;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::convert::conversion;
 use crate::{Error, Result};
 
 pub type Units = Option<Arc<str>>;
@@ -18,6 +21,7 @@ const ALIASES: &[&[&str]] = &[
     &["K", "kelvin", "Kelvin", "kelvins", "degK", "deg_K", "degreeK", "degree_K", "degrees_K", "degrees K"],
     &["degC", "celsius", "Celsius", "deg_C", "degreeC", "degree_C", "degrees_C", "deg C", "degrees C", "°C"],
     &["degC", "degree_Celsius", "degrees_Celsius", "degrees_celsius", "degrees Celsius"],
+    &["degF", "fahrenheit", "Fahrenheit", "deg_F", "degree_F", "degrees_F", "degrees F", "°F"],
     &["degrees_north", "degree_north", "degrees_N", "degree_N", "degreesN", "degreeN"],
     &["degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE"],
     &["degree", "degrees"],
