@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::select::is_about_time;
 use crate::{Coord, Error, Labels, Result, text};
 
 /// The most numbers that one array in memory may have: 16 GiB of float64.
@@ -70,14 +71,14 @@ impl Grid {
     }
 
     /// The coordinate that a condition on `name` is about. A dimension without one has its
-    /// positions, and `time` also means the only dimension of times, or else `valid_time`.
+    /// positions. `time`, and a part of a date such as `month`, also mean the only dimension of times, or else `valid_time`.
     pub fn selectable(&self, name: &str) -> Option<Arc<Coord>> {
         let times: Vec<_> = self.coords.iter().filter(|coord| coord.calendar.is_some() && coord.is_own()).collect();
         match (self.coord(name), self.axis(name), &times[..]) {
             (Some(coord), ..) => Some(coord.clone()),
             (None, Some(axis), _) => Some(Arc::new(Coord::along(name, Labels::Positions(0..self.shape[axis])))),
-            (None, None, [only]) if name == "time" => Some(Arc::clone(only)),
-            _ => self.coord("valid_time").filter(|_| name == "time").cloned(),
+            (None, None, [only]) if is_about_time(name) => Some(Arc::clone(only)),
+            _ => self.coord("valid_time").filter(|_| is_about_time(name)).cloned(),
         }
     }
 

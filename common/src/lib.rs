@@ -9,6 +9,7 @@ pub mod calendar;
 pub mod codec;
 pub mod coord;
 pub mod cut;
+pub mod date_parts;
 pub mod error;
 pub mod file;
 pub mod grant;

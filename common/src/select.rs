@@ -7,7 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Calendar, DAY_SECONDS, Date};
-use crate::{Coord, Error, Grid, Labels, Result, text};
+use crate::date_parts::Part;
+use crate::{Coord, Error, Grid, Labels, Result, table, text};
 
 const CIRCLE_DEGREES: f64 = 360.0;
 
@@ -31,6 +32,13 @@ impl Condition {
         if let Some(positions) = self.wanted.strip_prefix('@') {
             let numbered = Coord::along(&self.name, Labels::Positions(0..coord.labels.len()));
             return Self { wanted: positions.into(), ..self.clone() }.mask(&numbered);
+        }
+        if let Some((part, calendar)) = Part::named(&self.name).zip(coord.calendar)
+            && !table::same_name(&coord.name, &self.name)
+        {
+            let keys = part.keys(coord, calendar);
+            let mask = self.mask(&part.coords(&self.name, &keys, coord, calendar)[0])?;
+            return Ok(mask.into_iter().zip(keys).map(|(is_met, key)| is_met && !key.is_nan()).collect());
         }
         if let Labels::Texts(texts) = &coord.labels {
             return Ok(texts.iter().map(|text| self.admits_text(text)).collect());
@@ -138,9 +146,18 @@ impl Condition {
         Ok(match (from.low <= to.high, coord.is_longitude()) {
             (true, _) => Interval { low: from.low, high: to.high },
             (false, true) => Interval { low: from.low, high: east_of(from.low, to.high, |_, _| false) },
+            (false, false) if Part::named(&self.name).is_some_and(Part::recurs) => {
+                return Err(Error::invalid(format!("`{self}` runs backwards"))
+                    .remedy("give both stretches, as in `month=11..12,1..3`"));
+            }
             (false, false) => Interval { low: to.low, high: from.high },
         })
     }
+}
+
+/// Whether a condition of this name applies to the data's dates, where nothing else has the name.
+pub fn is_about_time(name: &str) -> bool {
+    name == "time" || Part::named(name).is_some()
 }
 
 /// What is kept of one axis of a data set, for finding each piece's share of it.
@@ -268,7 +285,9 @@ mod tests {
         assert_eq!(taken("x=..1970-01", &time).unwrap().len(), 3);
         assert_eq!(taken("x=1970-01-30..1970-2-1", &time).unwrap(), ["1970-01-30T12:00:00", "1970-02-01"]);
         assert_eq!(taken("x=1969,1970-12-30T12", &time).unwrap().len(), 2);
-        for wrong in ["x=1970-01-31", "x=19700101", "x=1970-13", "x=soon", "x=1980"] {
+        assert_eq!(taken("month=2,12", &time).unwrap().len(), 3);
+        assert_eq!(taken("season=DJF", &time).unwrap().len(), 6);
+        for wrong in ["month=11..2", "x=1970-01-31", "x=19700101", "x=1970-13", "x=soon", "x=1980"] {
             assert!(taken(wrong, &time).is_err(), "{wrong}");
         }
     }

@@ -7,7 +7,8 @@ use dunlin_common::services::{Access, Argument, CORE, Function};
 
 use crate::{Body, Kernel, Reduction, Run};
 use crate::{
-    arithmetic, checks, dot, groups, timeline, inspect, join, logic, mathematics, moments, order, random, reshape, rolling, sets, weights,
+    arithmetic, checks, dot, groups, inspect, join, logic, mathematics, moments, order, random, reshape, rolling, sets,
+    timeline, weights,
 };
 
 /// A name, a type, and whether it may be left out.

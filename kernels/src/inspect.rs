@@ -41,8 +41,7 @@ pub fn in_units_of(args: Args) -> Result<Value> {
         other => other.array()?,
     };
     let (scale, offset) = match (&value.units, &wanted) {
-        (Some(from), Some(to)) if units::same(from, to) => (1.0, 0.0),
-        (Some(from), Some(to)) => return Err(Error::invalid(format!("`{from}` cannot be converted to `{to}`"))),
+        (Some(from), Some(to)) => units::conversion(from, to)?,
         (Some(from), None) => {
             return Err(Error::invalid(format!(
                 "the value is in `{from}`, but the data does not say what its units are"

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use dunlin_common::calendar::{Calendar, DAY_SECONDS};
+use dunlin_common::date_parts::{PARTS, Part};
 use dunlin_common::select::Condition;
 use dunlin_common::table::{self, ROW};
 use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value, grid, text};
 
-use crate::groups::parts::{PARTS, Part};
 use crate::{Args, inspect};
 
 const YEAR: &str = "year";

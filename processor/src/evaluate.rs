@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use dunlin_common::cut::{Cut, Portion, Slice, mirrored};
 use dunlin_common::recipe::Stage;
+use dunlin_common::table::ROW;
 use dunlin_common::{Error, Grid, Layout, Result, Value};
 
 use crate::pieces::read_whole;
@@ -99,14 +100,23 @@ impl Job {
                 let value = match &self.run.code.blocks[body.block].fusion {
                     Some(fusion) if pieces.can_stream() && is_on_disk && !self.keeps(recipe, input) => {
                         let partners = operands(&portions[1..])?;
-                        let (grid, reader) = pieces.open(&self.run, first.piece, true)?;
-                        let outline = Layout { grid: grid.into(), units: pieces.source.units.clone() };
-                        body.stream(&self.run, fusion, &*reader, outline.clone(), partners.clone())
-                            .transpose()
-                            .unwrap_or_else(|| {
-                                let whole = read_whole(&*reader, outline)?;
-                                body.call(&self.run, [whole].into_iter().chain(partners))
-                            })
+                        let stream = |keys: bool| {
+                            let (grid, reader) = pieces.open(&self.run, first.piece, keys)?;
+                            let outline = Layout { grid: grid.into(), units: pieces.source.units.clone() };
+                            match body.stream(&self.run, fusion, &*reader, outline.clone(), partners.clone())? {
+                                Some(value) => Ok(value),
+                                None => body.call(
+                                    &self.run,
+                                    [read_whole(&*reader, outline)?].into_iter().chain(partners.clone()),
+                                ),
+                            }
+                        };
+                        // A table's keys are costly to read. A body that needs one fails before it reads anything.
+                        let has_keys = pieces.source.columns.as_ref().is_some_and(|columns| !columns.keys.is_empty());
+                        match stream(false) {
+                            keyless if has_keys && keyless.as_ref().map_or(true, has_rows) => stream(true),
+                            keyless => keyless,
+                        }
                     }
                     _ => body.call(&self.run, operands(&portions)?),
                 };
@@ -114,6 +124,10 @@ impl Job {
             }
         }
     }
+}
+
+fn has_rows(value: &Value) -> bool {
+    value.leaves("").iter().any(|(_, leaf)| leaf.layout().is_ok_and(|layout| layout.grid.axis(ROW).is_some()))
 }
 
 /// Paired grids agree to a fraction of a cell, but a lone label no longer shows how wide its cell is.

@@ -99,7 +99,9 @@ impl Lead {
                         continue;
                     }
                     let op = &block.ops[index];
-                    let mut started = self.start(job, path, first, op, &slots, layout.is_shared[index]).map_err(job.run.blame(op.place))?;
+                    let mut started = self
+                        .start(job, path, first, op, &slots, layout.is_shared[index])
+                        .map_err(job.run.blame(op.place))?;
                     if let Some(probe) = Probe::new(job, || path.then(first), op, &slots) {
                         started = started.traced(job, probe);
                     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dunlin_common::plan::Source;
-use dunlin_common::select::{Condition, Stretches};
+use dunlin_common::select::{Condition, Stretches, is_about_time};
 use dunlin_common::table::{self, Cells, Column};
 use dunlin_common::{Grid, Result};
 
@@ -48,7 +48,7 @@ impl Fitted {
         let times: Vec<&Column> = all.iter().filter(|column| column.cells == Cells::Times).collect();
         let column = match (table::position(&condition.name, all.iter().map(|column| &*column.name)), &times[..]) {
             (Some(at), _) => &all[at],
-            (None, [only]) if condition.name == "time" => only,
+            (None, [only]) if is_about_time(&condition.name) => only,
             _ => return None,
         };
         columns.conditions.push((column.clone(), condition.clone()));

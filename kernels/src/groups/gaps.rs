@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dunlin_common::calendar::{Calendar, DAY_SECONDS};
+use dunlin_common::date_parts::{Part, Period, instant};
 use dunlin_common::{Coord, text};
-
-use super::parts::{Part, Period, instant};
 
 const DAY: f64 = DAY_SECONDS as f64;
 const MONTH: f64 = 30.44 * DAY;

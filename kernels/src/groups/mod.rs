@@ -2,7 +2,6 @@
 
 mod gaps;
 pub mod merge;
-pub mod parts;
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -10,10 +9,10 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use dunlin_common::calendar::Calendar;
+use dunlin_common::date_parts::{PARTS, Part, SEASONS};
 use dunlin_common::table::{self, COLUMN, ROW};
 use dunlin_common::{Array, Coord, Error, Grid, Labels, Layout, Result, Value, grid, text};
 
-use self::parts::{PARTS, Part, SEASONS};
 use crate::cellwise::Aligned;
 use crate::{Args, inspect, timeline};
 

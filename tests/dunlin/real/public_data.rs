@@ -1,6 +1,6 @@
 //! Real climate files against their reference answers and against xarray, and known traps.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dunlin_common::Array;
 use serde_json::Value;
@@ -18,38 +18,51 @@ impl Case {
     fn all() -> Vec<Self> {
         let Some(data) = shared("data") else { return Vec::new() };
         let specs: Vec<Value> = serde_json::from_slice(&std::fs::read(data.join("cases.json")).unwrap()).unwrap();
-        let cases = specs.into_iter().map(|spec| Self { spec, data: data.clone() });
-        let is_readable = |case: &Self| [".nc", ".npy"].iter().any(|extension| case.get("files").ends_with(extension));
-        let cases: Vec<Self> =
-            cases.filter(|case| is_readable(case) && STATISTICS.contains(&case.get("analysis"))).collect();
-        assert!(cases.len() >= 19, "only {} cases were found", cases.len());
-        cases
+        assert!(specs.len() >= 60, "only {} cases were found", specs.len());
+        specs.into_iter().map(|spec| Self { spec, data: data.clone() }).collect()
     }
 
     fn get(&self, key: &str) -> &str {
         self.spec[key].as_str().unwrap()
     }
 
+    /// A regression's predictors come before its target.
+    fn variable(&self) -> String {
+        let predictors = self.spec["args"]["predictors"].as_array().into_iter().flatten();
+        predictors.filter_map(Value::as_str).chain([self.get("variable")]).collect::<Vec<_>>().join(",")
+    }
+
     fn pattern(&self) -> String {
-        format!("{}/{}#{}", text(&self.data), self.get("files"), self.get("variable"))
+        format!("{}/{}#{}", text(&self.data), self.get("files"), self.variable())
     }
 
     /// Only an ensemble's files need to be told how they join.
-    fn along(&self) -> &[&str] {
-        if self.get("along") == "member" { &["--along", "member"] } else { &[] }
+    fn options(&self) -> Vec<String> {
+        let filters = self.spec["args"]["filter"].as_object().into_iter().flatten();
+        let filters = filters.map(|(key, value)| format!("--where={key}={}", value.as_str().unwrap()));
+        filters.chain((self.get("along") == "member").then(|| "--along=member".into())).collect()
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        let selection = dunlin_store::Selection { pattern: self.pattern(), options: Default::default() };
-        let folder = self.data.join(Path::new(self.get("files")).parent().unwrap());
-        dunlin_store::index(&selection).unwrap().listing().pieces.iter().map(|piece| folder.join(&piece.file)).collect()
+        let (folder, glob) = self.get("files").split_once('/').unwrap();
+        let mut ls = std::process::Command::new("bash");
+        let listed =
+            ls.args(["-c", &format!("ls -d \"$PWD\"/{glob}")]).current_dir(self.data.join(folder)).output().unwrap();
+        String::from_utf8(listed.stdout).unwrap().lines().map(PathBuf::from).collect()
     }
 
-    fn check(&self, shell: &Shell, data: &str, options: &[&str]) -> Value {
+    fn check(&self, shell: &Shell, data: &str, options: &[String]) -> Value {
         let (name, analysis) = (self.get("name"), self.get("analysis"));
-        let run = shell
-            .run(&[&[analysis, &format!("data={data}"), &format!("over={}", self.get("along"))], options].concat());
-        let got: Array = shell.output(&run, analysis);
+        let (output, further) = match analysis {
+            "eof" => ("fraction", vec![format!("modes={}", self.spec["args"]["modes"]), "weights=none".into()]),
+            "lstsq" => ("coefficients", Vec::new()),
+            _ => (analysis, Vec::new()),
+        };
+        let args =
+            [&[analysis.into(), format!("data={data}"), format!("over={}", self.get("along"))], &further[..], options]
+                .concat();
+        let run = shell.run(&args.iter().map(String::as_str).collect::<Vec<_>>());
+        let got: Array = shell.output(&run, output);
         assert_eq!(
             (Value::from(&got.grid().dims[..]), Value::from(&got.grid().shape[..])),
             (self.spec["dims"].clone(), self.spec["shape"].clone()),
@@ -74,26 +87,36 @@ impl Case {
 #[test]
 fn reference_answers_on_local_files() {
     for case in Case::all() {
-        case.check(&Shell::new(), &case.pattern(), case.along());
+        case.check(&Shell::new(), &case.pattern(), &case.options());
     }
 }
 
 #[test]
 fn reference_answers_dealt_over_three_servers_and_submitted_at_each() {
     let (sites, mut comparisons) = (federation(), Vec::new());
-    for case in Case::all().into_iter().filter(|case| case.files().len() > 1) {
+    for case in Case::all() {
         let (name, files) = (case.get("name"), case.files());
         for (site, file) in sites.iter().cycle().zip(&files) {
             std::fs::create_dir_all(site.path(name)).unwrap();
             std::os::unix::fs::symlink(file, site.path(name).join(file.file_name().unwrap())).unwrap();
         }
-        publish(&sites, name, &format!("{name}/*.nc#{}", case.get("variable")), case.along());
-        for site in &sites {
+        let options = case.options();
+        publish(
+            &sites,
+            name,
+            &format!("{name}/*#{}", case.variable()),
+            &options.iter().map(String::as_str).collect::<Vec<_>>(),
+        );
+        // One file lies at the first site alone.
+        for site in &sites[if files.len() > 1 { 0 } else { 2 }..] {
             let stats = &case.check(site, &format!("oxford/{name}"), &[])["stats"];
             assert_eq!(
                 (stats["pieces"].clone(), stats["sites"].as_array().unwrap().len()),
                 (files.len().into(), files.len().min(3))
             );
+        }
+        if files.len() == 1 || !case.get("files").ends_with(".nc") || !STATISTICS.contains(&case.get("analysis")) {
+            continue;
         }
         let kept = sites[2].path(&format!("{name}.nc"));
         std::fs::rename(sites[2].path(&format!("out/{}.nc", case.get("analysis"))), &kept).unwrap();
@@ -113,8 +136,14 @@ fn reference_answers_dealt_over_three_servers_and_submitted_at_each() {
 #[test]
 fn a_series_that_repeats_a_month_is_refused() {
     let Some(data) = shared("data") else { return };
-    let words = ["208012-209912", "209912-212411", "overlaps"];
-    Shell::new().run_fails(&["mean", &format!("data={}/hadgem2_tas/*.nc#tas", text(&data))], &words);
+    let words = ["208012-209912", "209912-212411", "overlaps", "--overlap"];
+    let (shell, data) = (Shell::new(), format!("data={}/hadgem2_tas/*.nc#tas", text(&data)));
+    shell.run_fails(&["mean", &data], &words);
+    for winner in ["earlier", "later"] {
+        let counts = shell.output(&shell.run(&["count", &data, "--overlap", winner]), "count");
+        // December 2005 to December 2299.
+        assert_eq!(counts.values(), [294.0 * 12.0 + 1.0; 4]);
+    }
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! The parts of a date that times are grouped by.
+//! The parts of a date that times are grouped and selected by.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_common::calendar::{Calendar, DAY_SECONDS, Date, SECONDS_MAX};
-use dunlin_common::{Coord, Labels};
+use crate::calendar::{Calendar, DAY_SECONDS, Date, SECONDS_MAX};
+use crate::{Coord, Labels};
 
 pub const SEASONS: [&str; 4] = ["DJF", "MAM", "JJA", "SON"];
 const HOUR_SECONDS: i64 = 3600;
