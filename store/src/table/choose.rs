@@ -43,7 +43,8 @@ impl Role {
     pub fn lists(self, cells: Cells) -> bool {
         match self {
             Self::Filter => false,
-            Self::Clock => cells == Cells::Times,
+            // A file without rows must not cost the other files their times.
+            Self::Clock => matches!(cells, Cells::Times | Cells::Blank),
             Self::Index => matches!(cells, Cells::Times | Cells::Texts),
             Self::Only | Self::Named | Self::Member | Self::Unnamed | Self::Key => true,
         }

@@ -205,7 +205,7 @@ impl Sorter<'_> {
 
     fn is_note(&self, row: &Rows) -> bool {
         let first = row.cell(0);
-        let is_rule = first.len() > 3 && first.iter().all(|byte| b"-=_*#".contains(byte));
+        let is_rule = first.len() > 2 && first.iter().all(|byte| b"-=_*#`".contains(byte));
         let has_word = first.windows(3).any(|letters| letters.iter().all(u8::is_ascii_alphabetic));
         if !(is_rule || has_word) || Look::of(first, &self.settings.missing) != Look::Word {
             return false;

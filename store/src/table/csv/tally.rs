@@ -269,8 +269,13 @@ impl Judge<'_> {
         let (None, Some(Spot(_, cell))) = (self.tally.get(Sign::Amount), self.tally.get(Sign::Identifier)) else {
             return false;
         };
-        if self.column.role == Role::Named {
-            self.warn(format!("has `{cell}`, which a number would not keep, so it was read as texts"));
+        match self.column.role {
+            Role::Named => self.warn(format!("has `{cell}`, which a number would not keep, so it was read as texts")),
+            // Two digits are an hour or a month.
+            Role::Only if cell.len() > 2 => {
+                self.warn(format!("has `{cell}`, which a number does not keep: `--as set` reads identifiers as texts"));
+            }
+            _ => {}
         }
         self.column.role != Role::Only
     }

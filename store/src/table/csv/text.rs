@@ -36,7 +36,7 @@ pub struct Coding {
 }
 
 pub fn is_text(head: &[u8]) -> bool {
-    Encoding::for_bom(head).is_some() || head.iter().all(|&byte| byte >= b' ' || b"\t\n\r\x0c\x1a".contains(&byte))
+    Encoding::for_bom(head).is_some() || head.iter().all(|&byte| byte >= b' ' || b"\t\n\r\x0c\x1a\x1b".contains(&byte))
 }
 
 /// Latin letters in UTF-16 alternate with zeros.

@@ -47,7 +47,8 @@ pub(super) fn index(file: &DataFile, wanted: Wanted<'_>) -> Result<Found> {
         leaves[schema.get_column_root_idx(leaf)] = is_flat.then(|| (leaf, Meaning::of(column)));
     }
     let header = Header::new(roots.iter().map(|root| root.name().into()));
-    let holds_times = |at: usize| matches!(leaves[at], Some((_, Ok(meaning))) if meaning.cells() == Cells::Times);
+    let holds_times = |at: usize| matches!(leaves[at], Some((_, Ok(meaning))) if Role::Clock.lists(meaning.cells()));
+    let mut warnings = Vec::new();
     let field = |column: Use| {
         let refused = |kind: &str| {
             Error::invalid(format!("the column `{}` holds {kind}, which are not supported", header.names[column.at]))
@@ -55,21 +56,16 @@ pub(super) fn index(file: &DataFile, wanted: Wanted<'_>) -> Result<Found> {
         };
         let (leaf, meaning) = leaves[column.at].ok_or_else(|| refused("lists, maps or structures"))?;
         let (meaning, may_round) = (meaning.map_err(refused)?, column.role == Role::Only);
-        let is_identifier = !may_round && column.role != Role::Index && has_long_integers(&footer, leaf, meaning);
-        let cells = if is_identifier { Cells::Texts } else { meaning.cells() };
+        let is_long = column.role != Role::Index && has_long_integers(&footer, leaf, meaning);
+        if is_long && matches!(column.role, Role::Only | Role::Named) {
+            let fate = if may_round { "were rounded: `--as set` reads them as texts" } else { "were read as texts" };
+            let name = &header.names[column.at];
+            warnings.push(format!("the column `{name}` has integers of 2^53 or more, which {fate}"));
+        }
+        let cells = if is_long && !may_round { Cells::Texts } else { meaning.cells() };
         Ok((column, Field { at: leaf as u32, cells, spelling: Spelling { may_round, ..Spelling::default() } }))
     };
     let used: Vec<(Use, Field)> = header.choose(wanted, holds_times)?.into_iter().map(field).collect::<Result<_>>()?;
-    let long = used.iter().filter(|(column, field)| {
-        column.role == Role::Named
-            && field.cells == Cells::Texts
-            && matches!(leaves[column.at], Some((_, Ok(Meaning::Integer { .. }))))
-    });
-    let warnings = long
-        .map(|(column, _)| {
-            format!("the column `{}` has integers of 2^53 or more, so it was read as texts", header.names[column.at])
-        })
-        .collect();
 
     let parquet = Parquet { block_rows: (BLOCK_CELLS / used.len().max(1)).max(BLOCK_ROWS_MIN) };
     let (open, filter) = (parquet.with_footer(file, footer)?, Filter::new(&wanted.options.conditions, &used));

@@ -100,6 +100,8 @@ fn headers() {
         ("These are the notes of a meeting.\nNobody came to it.\n", "", "", "!no table"),
         ("lat lon t\n1 2 3\n", "", "", "!delimiter=space"),
         ("\n\n", "", "", "!empty"),
+        ("CD", "", "", "!ends before"),
+        ("```csv\ns,x\n\x1b[1ma,1\n```\n", "#x", "", "x: 1 ! left out"),
     ]);
 }
 
@@ -151,6 +153,7 @@ fn numbers() {
         ("x\n-8000\n-9999\n", "", "", "x: -8000 -9999"),
         ("x\n1\n999.9\n", "", "", "x: 1 999.9 ! missing=999.9"),
         ("id,n\n007,9007199254740993\n12,1\n", "", "", "id: '007' '12'; n: '9007199254740993' '1'"),
+        ("id\n007\n12\n", "#id", "", "id: 7 12 ! --as set"),
         ("h,x\n07,1\n12,2\n", "#h", "", "h: 7 12"),
         ("h,x\n07,1\n12,2\n", "#x", "where:h=7", "x: 1"),
         ("ok,x\nTrue,1\nfalse,2\n", "#x", "where:ok=true", "x: 1"),
@@ -177,6 +180,7 @@ fn dates() {
         ("d\n20200102\n", "", "", "d: 20200102"),
         ("d\n1/13/50\n", "", "", "d: 2050-01-13 ! century="),
         ("d\n1/13/50\n", "", "century=1900", "d: 1950-01-13"),
+        ("d,x\n", "#x", "key:year", "x:; d:"),
         ("d,x\n01/02/2020,1\n", "#x", "", "x: 1"),
         ("d,x\n01/02/2020,1\n", "", "", "d: '01/02/2020'; x: 1 ! dates=dmy"),
         ("d,x\n01/02/2020,1\n", "#x", "key:month", "!`--csv dates=dmy` or `--csv dates=mdy`"),
