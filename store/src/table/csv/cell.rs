@@ -73,17 +73,24 @@ impl Look {
 }
 
 pub fn is_gap(cell: &[u8]) -> bool {
+    if cell.len() > 7 || cell.first().is_some_and(|first| first.is_ascii_alphabetic() && !b"nNmM".contains(first)) {
+        return false;
+    }
     // The last two are dashes in Windows-1252.
     GAPS.iter().any(|gap| gap.as_bytes().eq_ignore_ascii_case(cell)) || matches!(cell, [0x96 | 0x97])
 }
 
 /// Without the spaces and quotes around it.
-#[inline]
+#[inline(always)]
 pub fn bare(written: &[u8], quote: u8) -> &[u8] {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && *byte != quote;
     if written.first().is_none_or(is_plain) && written.last().is_none_or(is_plain) {
         return written;
     }
+    unwrapped(written, quote)
+}
+
+fn unwrapped(written: &[u8], quote: u8) -> &[u8] {
     let trimmed = trim(written);
     unquoted(trimmed, quote).map_or(trimmed, trim)
 }

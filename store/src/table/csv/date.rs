@@ -79,6 +79,12 @@ pub fn parse(cell: &[u8]) -> Option<Written> {
     if !(6..=48).contains(&cell.len()) || !cell[cell.len() - 1].is_ascii_alphanumeric() {
         return None;
     }
+    if let Some((&[a, b, c, d, b'-', e, f, b'-', g, h], rest @ ([] | [b'T' | b' ', ..]))) = cell.split_first_chunk()
+        && [a, b, c, d, e, f, g, h].iter().all(u8::is_ascii_digit)
+    {
+        // The commonest form needs no search.
+        return Scanner(rest).finish([value(&[a, b, c, d]), value(&[e, f]), value(&[g, h])], None, 4);
+    }
     let mut text = Scanner(cell);
     if text.name(&WEEKDAYS).is_some() {
         text.marks();
@@ -110,11 +116,21 @@ pub fn parse(cell: &[u8]) -> Option<Written> {
             _ => return None,
         }
     };
-    let clock_seconds = if text.0.is_empty() { 0.0 } else { text.clock()? };
-    text.0.is_empty().then_some(Written { parts, open, has_short_year: year_digits == 2, clock_seconds })
+    text.finish(parts, open, year_digits)
+}
+
+fn value(digits: &[u8]) -> u32 {
+    digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0'))
 }
 
 impl<'a> Scanner<'a> {
+    /// What follows a date can only be its time.
+    #[inline]
+    fn finish(mut self, parts: [u32; 3], open: Option<u8>, year_digits: usize) -> Option<Written> {
+        let clock_seconds = if self.0.is_empty() { 0.0 } else { self.clock()? };
+        self.0.is_empty().then_some(Written { parts, open, has_short_year: year_digits == 2, clock_seconds })
+    }
+
     fn take(&mut self, most: usize, belongs: impl Fn(&u8) -> bool) -> &'a [u8] {
         let taken;
         (taken, self.0) = self.0.split_at(self.0.iter().take(most).take_while(|byte| belongs(byte)).count());
@@ -132,8 +148,7 @@ impl<'a> Scanner<'a> {
 
     fn digits(&mut self, most: usize) -> Option<(u32, usize)> {
         let digits = self.take(most, u8::is_ascii_digit);
-        let value = digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0'));
-        (!digits.is_empty()).then_some((value, digits.len()))
+        (!digits.is_empty()).then_some((value(digits), digits.len()))
     }
 
     /// The number from 1 of the name that comes next, which may be cut to three letters or more.

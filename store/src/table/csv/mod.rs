@@ -8,6 +8,7 @@ mod date;
 mod gzip;
 mod layout;
 mod number;
+mod parsed;
 mod rows;
 mod sample;
 mod settings;
@@ -15,6 +16,7 @@ mod split;
 mod tally;
 mod text;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dunlin_common::table::Cells;
@@ -32,6 +34,7 @@ use crate::formats::Wanted;
 use cell::{Look, Missing};
 pub use date::Order;
 use layout::Layout;
+use parsed::Parsed;
 use rows::{Sorted, Sorter};
 pub use settings::Settings;
 use split::{Dialect, Rows};
@@ -48,6 +51,8 @@ pub struct Csv {
     skipped: Vec<u64>,
     missing: Missing,
     first_year: i16,
+    #[serde(skip)]
+    parsed: Arc<Parsed>,
 }
 
 /// An error whose line is still to be counted.
@@ -82,15 +87,26 @@ pub(super) fn index(file: &DataFile, head: &[u8], wanted: Wanted<'_>, settings: 
     let uses = header.choose(wanted, |at| layout.looks[at] != Look::Number)?;
 
     let filtered = uses.iter().filter(|column| column.role == Role::Filter).map(|column| column.at).collect();
-    let (blocks, mut tallies) = survey(chunks, &Sorter { layout: &layout, settings: &settings, filtered }, &uses)?;
+    // Only a run on local files has words that it may group by.
+    let is_read_next = !wanted.options.wanted_keys.is_empty() && file.stamp.bytes >= parsed::FILE_BYTES_MIN;
+    let (blocks, mut tallies) =
+        survey(chunks, &Sorter { layout: &layout, settings: &settings, filtered }, &uses, is_read_next)?;
     let (missing, first_year) = (settings.missing.clone(), settings.first_year.unwrap_or(date::FIRST_YEAR));
-    let mut csv =
-        Csv { coding, dialect, bounds: vec![layout.data_start as u64], skipped: Vec::new(), missing, first_year };
+    let mut csv = Csv {
+        coding,
+        dialect,
+        bounds: vec![layout.data_start as u64],
+        skipped: Vec::new(),
+        missing,
+        first_year,
+        parsed: Arc::default(),
+    };
     let located = |problem: Problem, csv: &Csv| {
         Text::new(&csv.coding, file).map_or_else(|error| error, |text| problem.located(&text))
     };
-    let mut sorted = Vec::new();
-    for (end, block) in blocks {
+    let (mut sorted, mut parsed) = (Vec::new(), Parsed::default());
+    for (end, block, values) in blocks {
+        parsed.blocks.extend(is_read_next.then_some(values));
         let mut block = block.map_err(|problem| located(problem, &csv))?;
         csv.bounds.push(end);
         csv.skipped.append(&mut block.skipped);
@@ -113,26 +129,38 @@ pub(super) fn index(file: &DataFile, head: &[u8], wanted: Wanted<'_>, settings: 
     };
     let used: Vec<_> =
         chosen.iter().zip(&tallies).map(&mut judge).chain(filters.into_iter().map(Ok)).collect::<Result<_>>()?;
+    if is_read_next {
+        let kept = |((_, field), tally): (&(Use, Field), &Tally)| tally.gave(field).then_some((field.at, field.cells));
+        parsed.columns = used.iter().zip(&tallies).map(kept).collect();
+        csv.parsed = Arc::new(parsed);
+    }
     warnings.extend(units_warning(&layout, &used));
     Ok(Found { names: header.names, used, rows, storage: Storage::Csv(csv), warnings })
 }
 
 /// Where a block ends, and what it holds.
-type Surveyed = (u64, Result<Sorted, Problem>);
+type Surveyed = (u64, Result<Sorted, Problem>, Option<parsed::Block>);
 
 /// One thread at a time cuts off a chunk, and goes through it while the next does.
-fn survey(mut chunks: Chunks, sorter: &Sorter, uses: &[Use]) -> Result<(Vec<Surveyed>, Vec<Tally>)> {
+fn survey(mut chunks: Chunks, sorter: &Sorter, uses: &[Use], keeps: bool) -> Result<(Vec<Surveyed>, Vec<Tally>)> {
     let (totals, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
     let survey = |chunk: Chunk| {
         let mut tallies = vec![Tally::default(); uses.len()];
+        let keeps = keeps && parsed::has_room();
+        let lines = if keeps { memchr::memchr_iter(b'\n', &chunk.text).count() + 1 } else { 0 };
+        let room = |column: &Use| if sorter.layout.looks[column.at] == Look::Word { 0 } else { lines };
+        let mut values: Vec<Vec<f64>> = uses.iter().map(|column| Vec::with_capacity(room(column))).collect();
         let sorted = sorter.sort(&chunk, |row, offset| {
-            for (column, tally) in uses.iter().zip(&mut tallies) {
-                tally.add(row.cell(column.at), offset, &sorter.settings.missing);
+            for ((column, tally), values) in uses.iter().zip(&mut tallies).zip(&mut values) {
+                let value = tally.add(row.cell(column.at), offset, &sorter.settings.missing);
+                if values.capacity() > 0 {
+                    values.push(value);
+                }
             }
         });
         merge(&mut totals.lock(), tallies);
         has_failed.fetch_or(sorted.is_err(), Relaxed);
-        (chunk.offset + chunk.text.len() as u64, sorted)
+        (chunk.offset + chunk.text.len() as u64, sorted, keeps.then(|| parsed::Block::new(values)))
     };
     let first = chunks.next(sorter.layout.dialect)?;
     if first.is_last {
@@ -146,7 +174,7 @@ fn survey(mut chunks: Chunks, sorter: &Sorter, uses: &[Use]) -> Result<(Vec<Surv
         chunk
     });
     let mut blocks: Vec<Surveyed> = std::iter::once(first).chain(rest).par_bridge().map(survey).collect();
-    blocks.sort_by_key(|(end, _)| *end);
+    blocks.sort_by_key(|(end, ..)| *end);
     // How far the cutting got after a bad row depends on the threads, so that row comes first.
     failure.filter(|_| !has_failed.into_inner()).map_or(Ok((blocks, totals.into_inner())), Err)
 }
@@ -228,10 +256,8 @@ impl Open<'_> {
         mixed.iter().zip(totals.into_inner()).for_each(|(&at, tally)| tallies[at] = tally);
         rows
     }
-}
 
-impl Reader for Open<'_> {
-    fn read(&self, block: usize, fields: &[Field]) -> Result<(usize, Vec<Labels>)> {
+    fn parse(&self, block: usize, fields: &[Field]) -> Result<(usize, Vec<Labels>)> {
         let Csv { missing, first_year, dialect, .. } = self.csv;
         let (mut rows, mut columns) = (0, fields.iter().map(Field::no_cells).collect::<Vec<_>>());
         self.rows(block, |row, _| {
@@ -256,5 +282,21 @@ impl Reader for Open<'_> {
             }
         })?;
         Ok((rows, columns))
+    }
+}
+
+impl Reader for Open<'_> {
+    fn read(&self, block: usize, fields: &[Field]) -> Result<(usize, Vec<Labels>)> {
+        let known: Vec<Option<&[f64]>> = fields.iter().map(|field| self.csv.parsed.get(block, field)).collect();
+        let rest: Vec<Field> =
+            fields.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(field, _)| *field).collect();
+        let (rows, parsed) = match known.first() {
+            Some(Some(values)) if rest.is_empty() => (values.len(), Vec::new()),
+            _ => self.parse(block, &rest)?,
+        };
+        let mut parsed = parsed.into_iter();
+        let column =
+            |known: Option<&[f64]>| known.map(|values| Labels::Numbers(values.into())).or_else(|| parsed.next());
+        Ok((rows, known.into_iter().filter_map(column).collect()))
     }
 }

@@ -23,16 +23,61 @@ pub fn parse(cell: &[u8], decimal_comma: bool) -> Option<f64> {
     if decimal_comma {
         return tidied(cell, b',', b'.').or_else(|| plain(cell).filter(|x| !x.is_finite())).or_else(|| boolean(cell));
     }
-    plain(cell).or_else(|| tidied(cell, b'.', b',')).or_else(|| boolean(cell))
+    short(cell)
+        .map(|(number, _)| number)
+        .or_else(|| plain(cell))
+        .or_else(|| tidied(cell, b'.', b','))
+        .or_else(|| boolean(cell))
 }
 
 /// A cell's value if it is a number with either mark. Where it could be both, the mark is decimal.
-#[inline]
+#[inline(always)]
 pub fn examine(cell: &[u8]) -> Option<(f64, Shows)> {
-    if let Some(number) = plain(cell) {
-        let Some(point) = cell.iter().position(|&byte| byte == b'.') else { return Some((number, Shows::Nothing)) };
-        let may_group = cell.len() == point + 4 && tidied_digits(cell, b',', b'.', &mut [0; TIDY_BYTES_MAX]).is_some();
-        return Some((number, if may_group { Shows::PointOrThousands } else { Shows::Point }));
+    let Some((number, point)) =
+        short(cell).or_else(|| Some((plain(cell)?, cell.iter().position(|&byte| byte == b'.'))))
+    else {
+        return examine_untidy(cell);
+    };
+    let shows = match point {
+        None => Shows::Nothing,
+        Some(point) if cell.len() == point + 4 && may_group(cell, point) => Shows::PointOrThousands,
+        Some(_) => Shows::Point,
+    };
+    Some((number, shows))
+}
+
+/// Whether a plain number's digits before and after its point could be groups of thousands.
+fn may_group(cell: &[u8], point: usize) -> bool {
+    let whole = sign(&cell[..point]).map_or(&cell[..point], |(_, digits)| digits);
+    matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3 && cell[point + 1..].iter().all(u8::is_ascii_digit)
+}
+
+/// Most cells have a few digits and perhaps a point. Those digits and their power of ten are exact
+/// in float64, so one division rounds correctly. Gives the point's position too.
+#[inline(always)]
+fn short(cell: &[u8]) -> Option<(f64, Option<usize>)> {
+    const POWERS: [f64; 12] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11];
+    if cell.len() > POWERS.len() {
+        return None;
+    }
+    let is_negative = *cell.first()? == b'-';
+    let (mut digits, mut point) = (0i64, None);
+    for (at, &byte) in cell.iter().enumerate().skip(is_negative.into()) {
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => digits = digits * 10 + i64::from(digit),
+            _ if byte == b'.' && point.is_none() => point = Some(at),
+            _ => return None,
+        }
+    }
+    cell.last().filter(|last| last.is_ascii_digit())?;
+    let size = digits as f64 / POWERS[point.map_or(0, |point| cell.len() - point - 1)];
+    Some((f64::from_bits(size.to_bits() | u64::from(is_negative) << 63), point))
+}
+
+fn examine_untidy(cell: &[u8]) -> Option<(f64, Shows)> {
+    // A date, or a word.
+    if matches!(cell, [_, _, _, b'0'..=b'9', b'-', _, _, b'-', ..]) || cell.first()?.is_ascii_alphabetic() {
+        return boolean(cell).map(|number| (number, Shows::Nothing));
     }
     match (tidied(cell, b'.', b','), tidied(cell, b',', b'.')) {
         (Some(point), Some(comma)) if point == comma => Some((point, Shows::Nothing)),
@@ -40,7 +85,7 @@ pub fn examine(cell: &[u8]) -> Option<(f64, Shows)> {
         (Some(point), Some(_)) => Some((point, Shows::PointOrThousands)),
         (Some(point), None) => Some((point, Shows::Point)),
         (None, Some(comma)) => Some((comma, Shows::Comma)),
-        (None, None) => boolean(cell).map(|number| (number, Shows::Nothing)),
+        (None, None) => None,
     }
 }
 
@@ -55,9 +100,6 @@ fn boolean(cell: &[u8]) -> Option<f64> {
 }
 
 fn tidied(cell: &[u8], decimal: u8, group: u8) -> Option<f64> {
-    if cell.first()?.is_ascii_alphabetic() {
-        return None;
-    }
     let mut buffer = [0; TIDY_BYTES_MAX];
     plain(tidied_digits(cell, decimal, group, &mut buffer)?)
 }
@@ -118,5 +160,31 @@ fn sign(text: &[u8]) -> Option<(u8, &[u8])> {
         // Unicode's minus, and an en dash in UTF-8 and in Windows-1252.
         [0xe2, 0x88, 0x92, rest @ ..] | [0xe2, 0x80, 0x93, rest @ ..] | [0x96, rest @ ..] => Some((b'-', rest)),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_numbers_are_those_of_the_standard_library() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..100_000 {
+            let cell: String =
+                (0..rng.usize(1..16)).map(|_| char::from(b"01234567890123456789..-+e"[rng.usize(..25)])).collect();
+            let Ok(expected) = cell.parse::<f64>() else {
+                assert!(parse(cell.as_bytes(), false).is_none(), "{cell}");
+                continue;
+            };
+            let (number, shows) = examine(cell.as_bytes()).unwrap();
+            assert_eq!(
+                [number, parse(cell.as_bytes(), false).unwrap()].map(f64::to_bits),
+                [expected.to_bits(); 2],
+                "{cell}"
+            );
+            let may_have_comma = parse(cell.as_bytes(), true).is_some();
+            assert!(shows == Shows::Point || may_have_comma, "{cell}");
+        }
     }
 }

@@ -94,7 +94,9 @@ impl Sorter<'_> {
                 None => {}
                 Some(_) if start >= footer_start => pass.skip(start),
                 Some(Kind::Data) => {
-                    pass.keep_pending(pass.pending.len())?;
+                    if !pass.pending.is_empty() {
+                        pass.keep_pending(pass.pending.len())?;
+                    }
                     pass.keep(&row, start)?;
                 }
                 Some(Kind::Comment) => pass.skip(start),
@@ -125,21 +127,19 @@ impl Sorter<'_> {
     }
 
     /// `None` if it is blank.
-    #[inline]
+    #[inline(always)]
     fn kind(&self, row: &Rows, is_near_end: bool) -> Option<Kind> {
         let Layout { looks, headers, .. } = self.layout;
-        let has_later_total = || {
-            (1..looks.len().min(LABEL_COLUMNS))
-                .find(|&at| is_total(row.cells().get(at).map_or(&[], |cell| cell)) && is_total(row.cell(at)))
-        };
         let starts_with_digit = matches!(row.cell(0), [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]);
-        if starts_with_digit
-            && row.cells().len() == looks.len()
-            && row.cells()[0] != headers[0]
-            && has_later_total().is_none()
-        {
+        let is_plain = starts_with_digit && row.cells().len() == looks.len() && later_total(row).is_none();
+        if is_plain && (row.cells()[0].first() != headers[0].first() || row.cells()[0] != headers[0]) {
             return Some(Kind::Data);
         }
+        self.kind_by_words(row, is_near_end)
+    }
+
+    fn kind_by_words(&self, row: &Rows, is_near_end: bool) -> Option<Kind> {
+        let Layout { looks, headers, .. } = self.layout;
         if row.is_blank() {
             return None;
         }
@@ -167,7 +167,7 @@ impl Sorter<'_> {
         }
         let first = (0..row.cells().len()).find(|&at| !row.cell(at).is_empty()).unwrap_or(0);
         let labelled =
-            label(row.cell(first)).map(|kind| (first, kind)).or_else(|| Some((has_later_total()?, Kind::Category)));
+            label(row.cell(first)).map(|kind| (first, kind)).or_else(|| Some((later_total(row)?, Kind::Category)));
         Some(
             match labelled.filter(|(at, _)| {
                 self.settings.keeps_totals != Some(true) && !self.filtered.contains(at) || self.holds_values(*at)
@@ -230,13 +230,13 @@ impl Sorter<'_> {
     }
 }
 
-/// Quick enough for every row, and it passes over a closing quote.
-#[inline]
-fn is_total(cell: &[u8]) -> bool {
-    matches!(cell.last(), Some(b'l' | b'L' | b'"' | b' ')) && {
-        let cell = cell::bare(cell, b'"');
-        cell.eq_ignore_ascii_case(b"total") || cell.eq_ignore_ascii_case(b"subtotal")
-    }
+/// A column after the first that has `Total`.
+#[inline(always)]
+fn later_total(row: &Rows) -> Option<usize> {
+    let is_total = |cell: &[u8]| cell.eq_ignore_ascii_case(b"total") || cell.eq_ignore_ascii_case(b"subtotal");
+    // A number ends in a digit, which spares it the comparison.
+    (1..row.cells().len().min(LABEL_COLUMNS))
+        .find(|&at| !row.cells()[at].last().is_some_and(u8::is_ascii_digit) && is_total(row.cell(at)))
 }
 
 /// What a cell such as `Total:` or `Mean (1991-2020)` makes of its row.
@@ -265,7 +265,7 @@ impl<'a, F: FnMut(&Rows, u64)> Pass<'a, F> {
         row
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, row: &Rows, start: usize) -> Result<(), Problem> {
         let offset = self.chunk.offset + start as u64;
         if !self.sorter.fits(row) {
@@ -309,11 +309,7 @@ impl<'a, F: FnMut(&Rows, u64)> Pass<'a, F> {
     }
 
     /// The first `len` pending rows are data after all.
-    #[inline]
     fn keep_pending(&mut self, len: usize) -> Result<(), Problem> {
-        if len == 0 {
-            return Ok(());
-        }
         for (kind, start) in self.pending.drain(..len).collect::<Vec<_>>() {
             let row = self.again(start);
             let excerpt = || cell::excerpt(row.written());

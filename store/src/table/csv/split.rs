@@ -68,7 +68,7 @@ impl<'a> Rows<'a> {
     }
 
     /// Without spaces and quotes around it, and empty if the row is too short.
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, at: usize) -> &'a [u8] {
         self.cells.get(at).map_or(&[], |written| cell::bare(written, self.dialect.quote))
     }
@@ -83,11 +83,24 @@ impl<'a> Rows<'a> {
     }
 
     /// Moves to the next row, if there is one.
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<bool, Flaw> {
         self.cells.clear();
-        let (text, mut start) = (self.text, self.next_start);
+        let (text, delimiter, mut start) = (self.text, self.splits_at, self.next_start);
+        let splits_plainly = delimiter != b' ' && delimiter != b'\n';
         self.line.start = start;
         while start <= text.len() {
+            // Most marks are delimiters, and this loop keeps what they need in registers.
+            let (mut mask, base) = (self.mask, self.base);
+            while mask != 0 && splits_plainly {
+                let at = base + mask.trailing_zeros() as usize;
+                if text[at] != delimiter {
+                    break;
+                }
+                self.cells.push(&text[start..at]);
+                (start, mask) = (at + 1, mask & (mask - 1));
+            }
+            self.mask = mask;
             let at = self.next_mark();
             let byte = text.get(at).copied().unwrap_or(b'\n');
             let ends_row = byte == b'\n' || byte == b'\r';

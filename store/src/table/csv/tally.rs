@@ -28,6 +28,8 @@ enum Sign {
     /// A number that is more than digits.
     Amount,
     ShortYear,
+    /// A date whose order the column must show.
+    OpenOrder,
     /// `NA`, which is missing among numbers but not among texts.
     Namibia,
     // From here on, they tell how the file spells things.
@@ -69,14 +71,15 @@ impl Default for Tally {
 }
 
 impl Tally {
-    #[inline]
-    pub fn add(&mut self, cell: &[u8], offset: u64, missing: &Missing) {
+    /// Returns the number or time that the cell most likely is, or NaN.
+    #[inline(always)]
+    pub fn add(&mut self, cell: &[u8], offset: u64, missing: &Missing) -> f64 {
         if missing.has_spelling(cell) {
-            return;
+            return f64::NAN;
         }
         let Some((number, shows)) = number::examine(cell) else { return self.add_other(cell, offset) };
         if missing.has_number(number) {
-            return;
+            return f64::NAN;
         }
         self.numbers += 1;
         self.note(Sign::Number, cell, offset);
@@ -102,6 +105,17 @@ impl Tally {
         if number < self.low || number > self.high {
             self.stretch(number, cell, offset);
         }
+        number
+    }
+
+    /// Whether what `add` returned is what the cells are, now that the whole column is known.
+    pub fn gave(&self, field: &Field) -> bool {
+        let thousands = if field.spelling.decimal_comma { Sign::PointOrThousands } else { Sign::CommaOrThousands };
+        match field.cells {
+            Cells::Numbers => self.get(thousands).is_none(),
+            Cells::Times => self.get(Sign::OpenOrder).or(self.get(Sign::ShortYear)).is_none(),
+            Cells::Blank | Cells::Texts => false,
+        }
     }
 
     fn stretch(&mut self, number: f64, cell: &[u8], offset: u64) {
@@ -113,13 +127,16 @@ impl Tally {
         }
     }
 
-    fn add_other(&mut self, cell: &[u8], offset: u64) {
+    fn add_other(&mut self, cell: &[u8], offset: u64) -> f64 {
         if let Some(date) = date::parse(cell) {
             let read = |order| date.seconds(order, FIRST_YEAR);
             let [dmy, mdy, ymd] = if date.open.is_some() { Order::ALL.map(read) } else { [read(Order::Ymd); 3] };
             if dmy.or(mdy).or(ymd).is_some() {
                 self.dates += 1;
                 self.note(Sign::Date, cell, offset);
+                if date.open.is_some() {
+                    self.note(Sign::OpenOrder, cell, offset);
+                }
                 let against = AGAINST.into_iter().zip([dmy, mdy, ymd]).filter(|(_, time)| time.is_none());
                 against.for_each(|(sign, _)| self.note(sign, cell, offset));
                 if date.has_short_year {
@@ -133,7 +150,7 @@ impl Tally {
                 if rival.is_some() && rival != dmy {
                     self.note(Sign::Unordered, cell, offset);
                 }
-                return;
+                return ymd.unwrap_or(f64::NAN);
             }
         }
         if cell == b"NA" {
@@ -142,13 +159,19 @@ impl Tally {
             self.words += 1;
             self.note(Sign::Word, cell, offset);
         }
+        f64::NAN
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, sign: Sign, cell: &[u8], offset: u64) {
         if self.get(sign).is_none() {
-            self.first[sign as usize] = Some(Spot(offset, cell::excerpt(cell)));
+            self.remember(sign, cell, offset);
         }
+    }
+
+    #[cold]
+    fn remember(&mut self, sign: Sign, cell: &[u8], offset: u64) {
+        self.first[sign as usize] = Some(Spot(offset, cell::excerpt(cell)));
     }
 
     #[inline]

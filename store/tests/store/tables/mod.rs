@@ -107,6 +107,21 @@ fn many_blocks_read_alike_plain_gzipped_and_in_utf16() {
 }
 
 #[test]
+fn what_a_local_run_keeps_from_indexing_is_what_it_would_parse() {
+    let row = |at: usize| {
+        let (day, month) = (at % 28 + 1, at % 12 + 1);
+        let grouped = if at.is_multiple_of(2) { format!("1.{:03}", at % 1000) } else { "0,5".into() };
+        format!("2020-{month:02}-{day:02};{day}/{month}/2020;{grouped};-{at},25;{};s{}\n", ["NA", "7"][at % 2], at % 3)
+    };
+    let text = format!("a;b;c;d;e;f\n{}Total;;1;2;3;\n", (0..8000).map(row).collect::<String>());
+    for condition in ["", "where:f=s1 where:d=-4000.."] {
+        let [kept, parsed] =
+            ["key:other", ""].map(|key| load(text.as_bytes(), "", &format!("{key} {condition}")).unwrap());
+        assert!(kept == parsed && kept.0.contains(" -1.25 ") && kept.0.contains(" 1004 "));
+    }
+}
+
+#[test]
 fn keys_come_in_the_kind_that_other_files_need() {
     let asked = |name: &str, cells| Column { name: name.into(), cells, is_key: true };
     let keys = [asked("N", Cells::Texts), asked("d", Cells::Texts), asked("e", Cells::Times), asked("e", Cells::Texts)];
