@@ -33,7 +33,10 @@ fn the_demo_runs_and_cleans_up() {
 
 /// The fenced blocks of a page, each with the language that it is marked as.
 fn blocks(page: &str) -> Vec<(String, String)> {
-    let text = std::fs::read_to_string(in_project(page)).unwrap();
+    fenced(&std::fs::read_to_string(in_project(page)).unwrap())
+}
+
+pub fn fenced(text: &str) -> Vec<(String, String)> {
     text.split("```")
         .skip(1)
         .step_by(2)

@@ -1,6 +1,7 @@
 //! The real binary: servers on loopback in temporary homes, driven as a user would.
 
 mod check;
+mod cookbook;
 mod cuts;
 mod errors;
 mod examples;
