@@ -60,6 +60,8 @@ impl Survey<'_> {
             return Ok(coord);
         };
         let name = &coord.name;
+        let warnings = self.container.warnings(&member.path(), &source)?;
+        self.warnings.extend(warnings.iter().map(|warning| format!("the coordinate `{name}`: {warning}")));
         let bounds = match member.text("bounds") {
             Some(reference) => self.find(&member.scope, &reference)?,
             None => None,

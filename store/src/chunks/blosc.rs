@@ -3,7 +3,7 @@
 //! The bindings to its C library need cmake or a C++ compiler, and cannot take a large frame a
 //! block at a time. The frame is little more than a table, so it is walked here.
 
-use super::filters::{Decompressors, unshuffle};
+use super::filters::{Decompressors, lz4, unshuffle};
 use crate::stored::room;
 
 pub const HEADER_BYTES: usize = 16;
@@ -79,7 +79,7 @@ impl Header {
                     continue;
                 }
                 0 => blosclz(stored, split),
-                1 => lz4_flex::block::decompress_into(stored, split).ok(),
+                1 => lz4(stored, split),
                 3 => decompressors.zlib(stored, split),
                 4 => decompressors.zstd(stored, split),
                 _ => None,

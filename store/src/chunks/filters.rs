@@ -93,7 +93,7 @@ impl Unfilter {
                         Filter::Gzip => decompressors.inflater.gzip_decompress(input, output).ok(),
                         Filter::Zstd => decompressors.zstd(input, output),
                         Filter::Bzip2 => bunzip(input, output),
-                        Filter::Lz4 => lz4(input, output),
+                        Filter::Lz4 => sized_lz4(input, output),
                         _ => blosc::decompress(input, output, blosc, decompressors),
                     };
                     len = written.ok_or(UNDECODABLE)?;
@@ -119,9 +119,14 @@ fn bunzip(input: &[u8], mut output: &mut [u8]) -> Option<usize> {
     std::io::copy(&mut stream, &mut output).ok().map(|len| len as usize)
 }
 
-fn lz4(input: &[u8], output: &mut [u8]) -> Option<usize> {
+fn sized_lz4(input: &[u8], output: &mut [u8]) -> Option<usize> {
     let (size, block) = input.split_first_chunk()?;
-    lz4_flex::block::decompress_into(block, output).ok().filter(|&len| len == u32::from_le_bytes(*size) as usize)
+    lz4(block, output).filter(|&len| len == u32::from_le_bytes(*size) as usize)
+}
+
+/// By the C library, which is faster than `lz4_flex` on the short repeats of shuffled numbers.
+pub fn lz4(block: &[u8], output: &mut [u8]) -> Option<usize> {
+    lz4::block::decompress_to_buffer(block, Some(output.len().try_into().ok()?), output).ok()
 }
 
 fn accumulate(input: &[u8], width: usize, output: &mut [u8]) {

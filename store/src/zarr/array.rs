@@ -174,7 +174,9 @@ impl Array {
         let Some(chunked) = stored.chunked() else { return Vec::new() };
         let (fill, absent, mut warnings) = (self.parts().1, chunked.absent_chunks(), Vec::new());
         let is_zero = fill.as_f64() == Some(0.0);
-        if absent > 0 {
+        // As the first time of a series that is appended to step by step.
+        let is_lone_zero = absent == 1 && chunked.cells() == 1 && chunked.absent == 0.0;
+        if absent > 0 && !is_lone_zero {
             let value = if chunked.absent.is_nan() { "missing".into() } else { chunked.absent.to_string() };
             warnings.push(format!(
                 "{absent} of its {} chunks are absent, and read as {value}: if the store is still being written or copied, wait",

@@ -10,7 +10,8 @@ import xarray as xr
 def cdo(operator, path):
     done = subprocess.run(["cdo", "-s", *operator.split(), path], capture_output=True, text=True, check=False)
     assert done.returncode == 0, (operator, path.name, done.stderr)
-    return done.stdout
+    # It prints this note among the results when its steps are not times.
+    return "\n".join(line for line in done.stdout.splitlines() if "set_base_time" not in line)
 
 
 def check_file(path):

@@ -171,8 +171,11 @@ def fills(cases):
         group = zarr.create_group(path := cases.scratch / f"dates_{version}.zarr", zarr_format=version)
         dates = np.array(["1969-12-31T06", "2001-02-03"], "M8[ns]")
         for name, values in [("x", dates), ("v", np.array([1.0, 2.0]))]:
-            group.create_array(name, data=values, attributes=named)
-        cases.array(path, "", [1, 2], ["x"], coords=[["x", ["1969-12-31T06:00:00", "2001-02-03"]]])
+            group.create_array(name, data=values, attributes=named, fill_value=None)
+        shutil.copytree(path, whole := path.with_suffix(".whole"))
+        cases.array(whole, "", [1, 2], ["x"], warnings=[], coords=[["x", ["1969-12-31T06:00:00", "2001-02-03"]]])
+        (path / "x" / ("0" if version == 2 else "c/0")).unlink()
+        cases.array(path, "", [1, 2], ["x"], warnings=["coordinate `x`: 1 of its 1 chunks are absent"])
     keys = {"name": "v2", "separator": "/"}
     shutil.copytree(
         bare(cases, np.ones((2, 2)), zarr_format=2, chunk_key_encoding=keys), path := cases.scratch / "nested.zarr"
