@@ -92,13 +92,14 @@ fn facts(description: &Description) -> impl Iterator<Item = (&'static str, Strin
     let dims: Vec<String> = dims.iter().map(|(dim, len)| format!("{dim}: {len}")).collect();
     let columns: Vec<String> = columns.iter().map(|(name, cells)| format!("{name} ({cells})")).collect();
     let time = time.as_ref().map(|time| format!("{}, {} calendar", span(&time.first, &time.last), time.calendar));
+    let is_unfitted = description.problem.is_some() && cut.is_empty() && *pieces > 1 && !dims.is_empty();
     let along = if cut.is_empty() { String::new() } else { format!(" along {}", cut.join(" and ")) };
     let copies = if *replicas == 0 { String::new() } else { format!(", and {}", text::count(*replicas, "replica")) };
     let facts = [
         ("format", format.clone()),
         ("kind", kind.clone()),
         ("units", units.clone().unwrap_or_default()),
-        ("dimensions", dims.join(", ")),
+        ("dimensions", dims.join(", ") + if is_unfitted { " in the first file" } else { "" }),
         ("time", time.unwrap_or_default()),
         ("columns", columns.join(", ")),
         ("cut", if *pieces == 0 { String::new() } else { text::count(*pieces, "piece") + &along + &copies }),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use dunlin_common::api::{Check, Indexing};
 use dunlin_common::options::FileOptions;
@@ -95,7 +95,6 @@ pub struct Indexed {
     pub(crate) entries: Vec<Arc<Entry>>,
     /// What the site's check turned away when the part was published.
     pub(crate) refused: Vec<Refused>,
-    listing: OnceLock<Listing>,
 }
 
 /// By name, the files that are indexed anew, or are listed no more.
@@ -129,7 +128,7 @@ pub fn find(glob: &str) -> Result<(Pattern, Vec<Found>)> {
 
 impl Indexed {
     pub(crate) fn new(origin: Arc<Origin>, entries: Vec<Arc<Entry>>) -> Self {
-        Self { origin, entries, refused: Vec::new(), listing: OnceLock::new() }
+        Self { origin, entries, refused: Vec::new() }
     }
 
     pub(crate) fn first(origin: Origin, entries: Vec<Arc<Entry>>) -> Result<Self> {
@@ -139,11 +138,7 @@ impl Indexed {
         Ok(Self::new(Arc::new(Origin { format, ..origin }), entries))
     }
 
-    pub fn listing(&self) -> &Listing {
-        self.listing.get_or_init(|| self.list())
-    }
-
-    pub fn list(&self) -> Listing {
+    pub fn listing(&self) -> Listing {
         self.list_only(self.entries.iter())
     }
 

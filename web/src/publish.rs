@@ -50,7 +50,7 @@ pub async fn publish(roles: &Roles, user: &str, publication: Publication) -> Res
             server,
             site,
             digest: Digest::of(&[]),
-            listing: Arc::new(indexed.list()),
+            listing: Arc::new(indexed.listing()),
         })?;
         Ok(indexed)
     });

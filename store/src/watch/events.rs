@@ -32,6 +32,13 @@ impl Events {
         }
     }
 
+    /// If the root has gone, watches the nearest folder above it.
+    pub fn await_return(&mut self, root: &Path) {
+        if let Some(above) = root.ancestors().find(|folder| folder.is_dir()).filter(|folder| *folder != root) {
+            self.watch(above, RecursiveMode::NonRecursive);
+        }
+    }
+
     /// Something happened to this path itself, so any store at or below it may be another now.
     pub fn renew(&mut self, path: &Path) {
         self.stores.retain(|store| !store.starts_with(path));

@@ -89,8 +89,12 @@ impl Inbox {
             EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Some(Sign::MovedIn),
             _ => None,
         };
-        for path in event.paths.iter().filter_map(|path| path.strip_prefix(root).ok()) {
-            self.look_at(&path.to_string_lossy(), sign);
+        for path in &event.paths {
+            match path.strip_prefix(root) {
+                Ok(below) => self.look_at(&below.to_string_lossy(), sign),
+                Err(_) if root.starts_with(path) => self.look_at("", None),
+                Err(_) => {}
+            }
         }
     }
 

@@ -114,6 +114,9 @@ impl Watcher {
 
     fn look(&mut self, scope: &str, heard: Option<Heard>) {
         let began = Instant::now();
+        if scope.is_empty() {
+            self.events.await_return(&self.origin.pattern.root);
+        }
         // A folder is watched before it is read, so that nothing slips in between.
         let scan = walk::scan(&self.origin.pattern, scope, &mut |folder, mode| self.events.watch(folder, mode));
         let mut obstacles: Vec<_> = scan.obstacles.into_iter().map(|(name, why)| (name, Reason::of(&why))).collect();

@@ -90,7 +90,7 @@ fn xarray_and_cdo_open_what_is_written() {
         let indexed = index(scratch.path(), &file).unwrap();
         assert_same(&read(&indexed, 0).unwrap(), array.values(), name);
         for coord in &array.grid().coords {
-            let back = indexed.listing().coords.iter().find(|back| back.name == coord.name).unwrap();
+            let back = indexed.listing().coords.into_iter().find(|back| back.name == coord.name).unwrap();
             assert!(back.matches(coord) && back.bounds == coord.bounds, "{name}: {back:?}");
         }
     }

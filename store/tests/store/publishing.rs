@@ -208,7 +208,7 @@ async fn a_watched_part_is_always_what_indexing_afresh_would_give() {
                 assert_eq!(world.store(OXFORD).withdraw_lost(&tas()).await.unwrap().len(), 1);
             }
         }
-        let (afresh, began) = (index(world.folder.path(), "in/**/r*.nc").unwrap().list(), std::time::Instant::now());
+        let (afresh, began) = (index(world.folder.path(), "in/**/r*.nc").unwrap().listing(), std::time::Instant::now());
         let before = version.digest;
         while version.digest == before || *version.listing != afresh {
             assert!(began.elapsed().as_secs() < 60, "step {step}: {:?}", version.listing.pieces);

@@ -321,3 +321,39 @@ fn half_a_csv_file_is_never_counted() {
     assert_eq!(total()["outputs"]["sum"]["value"], 213.0);
     assert_eq!(site.json(&["inspect", "*.csv"])["variables"][0]["columns"], json!({"x": "numbers"}));
 }
+
+#[test]
+fn a_zarr_store_joins_with_all_its_chunks_also_in_a_folder_made_anew() {
+    let site = Site::start("oxford", ALL);
+    // A chunk that is not there yet would be read as zero.
+    let write = |name: &str, pause: Duration| {
+        fs::create_dir_all(site.path(&format!("tas/{name}/v"))).unwrap();
+        site.save(&format!("tas/{name}/.zgroup"), r#"{"zarr_format": 2}"#);
+        site.save(&format!("tas/{name}/v/.zattrs"), r#"{"_ARRAY_DIMENSIONS": ["x"]}"#);
+        let array = json!({"zarr_format": 2, "shape": [40], "chunks": [1], "dtype": "|u1", "order": "C",
+            "compressor": null, "filters": null, "fill_value": null});
+        site.save(&format!("tas/{name}/v/.zarray"), &array.to_string());
+        for chunk in 0..40 {
+            sleep(pause);
+            site.save(&format!("tas/{name}/v/{chunk}"), "\x01");
+        }
+    };
+    write("a.zarr", Duration::ZERO);
+    site.ok(&["publish", "tas", "tas/*.zarr"]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| write("b.zarr", Duration::from_millis(30)));
+        eventually("the store joins", || {
+            let total = site.json(&["run", "sum", "data=tas", "over=x"])["outputs"]["sum"]["value"].clone();
+            assert!(total == 40.0 || total == 80.0, "{total}");
+            total == 80.0
+        });
+    });
+
+    fs::remove_dir_all(site.path("tas")).unwrap();
+    until_said(&site, "vanished", r#"["a.zarr","b.zarr"]"#);
+    write("a.zarr", Duration::ZERO);
+    eventually("a.zarr is back", || holder(&site, 0)["vanished"] == json!(["b.zarr"]));
+    eventually("it is indexed", || holder(&site, 0)["changed"] == json!([]));
+    site.ok(&["unpublish", "tas", "--vanished"]);
+    assert_eq!(site.json(&["run", "sum", "data=tas", "over=x"])["outputs"]["sum"]["value"], 40.0);
+}
