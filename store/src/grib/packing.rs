@@ -178,10 +178,31 @@ pub fn unpack(data: &[u8], bits: usize, scale: Scale, values: &mut [f64]) {
     match bits {
         8 => convert(data, values, |[byte]| scale.apply(byte.into())),
         16 => convert(data, values, |bytes| scale.apply(u16::from_be_bytes(bytes).into())),
-        24 => convert(data, values, |[a, b, c]| scale.apply(i32::from_be_bytes([0, a, b, c]).into())),
         32 => convert(data, values, |bytes| scale.apply(u32::from_be_bytes(bytes).into())),
-        _ => (0..).zip(values).for_each(|(at, value)| *value = scale.apply(bits_at(data, at * bits, bits) as f64)),
+        _ => {
+            let done = if bits <= 25 { unpack_eights(data, bits, scale, values) } else { 0 };
+            for (at, value) in values.iter_mut().enumerate().skip(done) {
+                *value = scale.apply(bits_at(data, at * bits, bits) as f64);
+            }
+        }
     }
+}
+
+/// Eight integers take `bits` whole bytes, so each eight lie alike, which vectorises. Every integer
+/// must lie within four bytes. Returns how many were done: the last few are too near the end.
+#[inline(always)]
+fn unpack_eights(data: &[u8], bits: usize, scale: Scale, values: &mut [f64]) -> usize {
+    // The cap never bites, but spares the checks of bounds.
+    let starts: [usize; 8] = std::array::from_fn(|at| (at * bits / 8).min(28));
+    let shifts: [u32; 8] = std::array::from_fn(|at| (at * bits % 8) as u32);
+    let mut done = 0;
+    for (eight, bytes) in values.as_chunks_mut::<8>().0.iter_mut().zip(data.array_windows::<32>().step_by(bits)) {
+        let words: [u32; 8] =
+            std::array::from_fn(|at| u32::from_be_bytes(*bytes[starts[at]..].first_chunk().expect("four bytes")));
+        *eight = std::array::from_fn(|at| scale.apply(f64::from((words[at] << shifts[at] >> (32 - bits)) as i32)));
+        done += 8;
+    }
+    done
 }
 
 #[inline(always)]

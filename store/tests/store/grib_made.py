@@ -79,7 +79,7 @@ def packings(cases):
         if packing != "grid_jpeg":
             widths.append({"bitsPerValue": 24})
         if packing in ("grid_simple", "grid_png", "grid_ccsds"):
-            widths.append({"bitsPerValue": 32})
+            widths += [{"bitsPerValue": bits} for bits in (25, 27, 32)]
         fields = [(smooth, width) for width in ([{}] if "ieee" in packing else widths)]
         fields += [(constant, {}), (gappy, {"bitmapPresent": 1}), (gappy * 0 + 2, {"bitmapPresent": 1})]
         if packing == "grid_simple":
