@@ -3,10 +3,11 @@
 use ndarray::{Array2, ArrayView2, Axis};
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::LANES_MAX;
+use crate::{LANES_MAX, prefetch};
 
 /// Rows that are measured together, to hide the latency of adding up each distance.
 const ROWS: usize = 8;
+const BATCHES_AHEAD: usize = 4;
 
 /// In groups that fill a vector, column by column. The last group is filled up with infinities.
 pub struct Centres {
@@ -37,22 +38,29 @@ impl Centres {
     /// The nearest centre to each of these rows, which lie end to end.
     pub fn nearest(&self, rows: &[f64]) -> Vec<Nearest> {
         let mut found = Vec::with_capacity(rows.len() / self.width);
-        Arch::new().dispatch(Visit { centres: self, rows, visit: |_: &[f64], nearest| found.push(nearest) });
+        self.visit(rows, |_, nearest| found.push(nearest));
         found
     }
 
     /// Adds each row without a gap to its nearest centre's sum and count. Gives the total of their distances.
     pub fn tally(&self, rows: &[f64], sums: &mut [f64], counts: &mut [f64]) -> f64 {
         let mut cost = 0.0;
-        let visit = |row: &[f64], Nearest { centre, distance }| {
-            if !distance.is_nan() {
-                add(&mut sums[centre * row.len()..][..row.len()], row);
-                counts[centre] += 1.0;
-                cost += distance;
-            }
-        };
-        Arch::new().dispatch(Visit { centres: self, rows, visit });
+        self.visit(
+            rows,
+            #[inline(always)]
+            |row, Nearest { centre, distance }| {
+                if !distance.is_nan() {
+                    add(&mut sums[centre * row.len()..][..row.len()], row);
+                    counts[centre] += 1.0;
+                    cost += distance;
+                }
+            },
+        );
         cost
+    }
+
+    fn visit(&self, rows: &[f64], visit: impl FnMut(&[f64], Nearest)) {
+        Arch::new().dispatch(Visit { centres: self, rows, visit });
     }
 }
 
@@ -89,7 +97,7 @@ impl<F: FnMut(&[f64], Nearest)> WithSimd for Visit<'_, F> {
                     for (best, distances) in best.iter_mut().zip(distances(simd, &rows, group, part)) {
                         let distance = simd.reduce_min_f64s(distances);
                         if first == 0 || distance < best.distance {
-                            *best = Nearest { centre: first + lane_of::<S>(distances, distance), distance };
+                            *best = Nearest { centre: first + lane_of(simd, distances, distance), distance };
                         }
                     }
                 }
@@ -106,6 +114,8 @@ impl<F: FnMut(&[f64], Nearest)> WithSimd for Visit<'_, F> {
 fn distances<S: Simd>(simd: S, rows: &[&[f64]; ROWS], group: &[[f64; LANES_MAX]], part: usize) -> [S::f64s; ROWS] {
     let mut sums = [simd.splat_f64s(0.0); ROWS];
     for (column, centres) in group.iter().enumerate() {
+        // A batch has as many cache lines as columns.
+        prefetch(rows[0], (BATCHES_AHEAD * group.len() + column) * ROWS);
         let centres = S::as_simd_f64s(centres).0[part];
         for at in 0..ROWS {
             let gap = simd.sub_f64s(centres, simd.splat_f64s(rows[at][column]));
@@ -117,14 +127,12 @@ fn distances<S: Simd>(simd: S, rows: &[&[f64]; ROWS], group: &[[f64; LANES_MAX]]
 
 /// The first lane that holds `wanted`, found without a branch that could not be predicted.
 #[inline(always)]
-fn lane_of<S: Simd>(values: S::f64s, wanted: f64) -> usize {
-    let mut lanes = [f64::NAN; LANES_MAX];
-    S::as_mut_simd_f64s(&mut lanes).0[0] = values;
-    let mut found = 0u8;
-    for (lane, &value) in lanes.iter().enumerate() {
-        found |= u8::from(value == wanted) << lane;
-    }
-    found.trailing_zeros() as usize
+fn lane_of<S: Simd>(simd: S, values: S::f64s, wanted: f64) -> usize {
+    const LANES: [f64; LANES_MAX] = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0];
+    let is_wanted = simd.equal_f64s(values, simd.splat_f64s(wanted));
+    let lanes = simd.select_f64s(is_wanted, S::as_simd_f64s(&LANES).0[0], simd.splat_f64s(LANES_MAX as f64));
+    // Adding 2^52 leaves a small whole number in the lowest bits.
+    (simd.reduce_min_f64s(lanes) + (1u64 << 52) as f64).to_bits() as usize % LANES_MAX
 }
 
 /// Merges weighted points, always the pair that adds least to the sum of squares, until `count`

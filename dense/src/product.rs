@@ -4,7 +4,7 @@
 use ndarray::{ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::LANES_MAX;
+use crate::{LANES_MAX, prefetch};
 
 /// A tile is this many vectors from each of this many lines: 24 of AVX-512's 32 registers.
 const LINES: usize = 6;
@@ -37,6 +37,8 @@ struct Lines<'a> {
 struct Band<'a> {
     lines: [&'a [f64]; LINES],
     centres: [f64; LINES],
+    /// How far the next band lies.
+    step: usize,
     /// The last tile, filled up with missing values.
     ends: [[f64; VECTORS * LANES_MAX]; LINES],
 }
@@ -61,7 +63,7 @@ impl Lines<'_> {
             end
         });
         let centres = indexes.map(|at| if self.centre_varies_along() { 0.0 } else { self.centre[[at, 0]] });
-        Band { lines, centres, ends }
+        Band { lines, centres, step: LINES * self.values.stride_of(Axis(0)).unsigned_abs(), ends }
     }
 }
 
@@ -74,6 +76,7 @@ impl Band<'_> {
             let values = self.lines[line].get(nth * span..(nth + 1) * span).unwrap_or(&self.ends[line][..span]);
             let (values, centre) = (S::as_simd_f64s(values).0, simd.splat_f64s(self.centres[line]));
             for at in 0..VECTORS {
+                prefetch(self.lines[line], self.step + nth * span + at * S::F64_LANES);
                 let x = simd.sub_f64s(simd.sub_f64s(values[at], along[at]), centre);
                 vectors[at] = simd.select_f64s(simd.equal_f64s(x, x), x, zero);
             }
