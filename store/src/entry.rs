@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use dunlin_common::pieces::Form;
-use dunlin_common::{Digest, Result, codec};
+use dunlin_common::{Coord, Digest, Result, codec};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +38,7 @@ impl Entry {
     pub fn read(file: &DataFile, found: Found, wanted: Wanted<'_>, pool: &Pool) -> Result<Self> {
         let Variable { form, shape, coords, source, warnings } = describe(file, wanted)?;
         let header = pool.header(Arc::new(Header { form, shape, source, warnings }));
-        let coords = coords.iter().map(|coord| pool.coord(codec::encode(coord).into())).collect();
+        let coords = coords.iter().map(|coord| pool.encoded(coord)).collect();
         Ok(Self { found, stamp: file.stamp, arrived: 0, header, coords, hash: Default::default() })
     }
 
@@ -52,7 +52,14 @@ impl Entry {
 pub struct Pool {
     headers: Mutex<HashMap<Digest, Arc<Header>>>,
     coords: Mutex<HashSet<Arc<[u8]>>>,
+    /// The last large coordinates. While they are held, GRIB hands out the same ones for the next file.
+    recent: Mutex<Vec<Encoded>>,
 }
+
+type Encoded = (Arc<Coord>, Arc<[u8]>);
+
+/// Smaller coordinates are encoded quickly enough.
+const RECENT_LABELS_MIN: usize = 500;
 
 impl Pool {
     fn header(&self, header: Arc<Header>) -> Arc<Header> {
@@ -68,7 +75,23 @@ impl Pool {
         })
     }
 
+    fn encoded(&self, coord: &Arc<Coord>) -> Arc<[u8]> {
+        // One that nothing else refers to cannot come again.
+        if coord.labels.len() < RECENT_LABELS_MIN || Arc::weak_count(coord) == 0 {
+            return self.coord(codec::encode(coord).into());
+        }
+        let mut recent = self.recent.lock();
+        if let Some((_, encoded)) = recent.iter().find(|(known, _)| Arc::ptr_eq(known, coord)) {
+            return encoded.clone();
+        }
+        let encoded = self.coord(codec::encode(coord).into());
+        recent.retain(|(known, _)| known.name != coord.name);
+        recent.push((coord.clone(), encoded.clone()));
+        encoded
+    }
+
     pub fn drop_unused(&self) {
+        self.recent.lock().clear();
         self.headers.lock().retain(|_, header| Arc::strong_count(header) > 1);
         self.coords.lock().retain(|coord| Arc::strong_count(coord) > 1);
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use dunlin_common::{Coord, Error, Labels, Result, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD};
 
-use super::Layout;
 use super::companions::is_timing;
 use super::files::File;
+use super::{Layout, forecasts};
 
 /// A file's coordinate, turned to lie as the whole does.
 struct Patch {
@@ -22,6 +22,8 @@ struct Patch {
 pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<Arc<Coord>>> {
     let mut coords = Vec::new();
     let mut names = HashSet::new();
+    let derived = forecasts::is_forecast(&layout.files[0]).then(|| forecasts::VALID_TIME.to_owned());
+    names.extend(&derived);
     for model in layout.files.iter().flat_map(File::coords).filter(|coord| names.insert(&coord.name)) {
         if layout.grid.axis(&model.name).is_some() || layout.grid.coord(&model.name).is_some() {
             continue;

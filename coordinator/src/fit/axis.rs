@@ -156,7 +156,10 @@ fn merge_bounds(coords: &[Arc<Coord>], indexes: &[Vec<usize>], labels: &Labels) 
 /// All the labels, sorted the way the first file runs, and where each coordinate's are among them.
 fn merge_in_order(coords: &[Arc<Coord>]) -> (Labels, Vec<Vec<usize>>) {
     let numbers: Vec<_> = coords.iter().map(|coord| coord.labels.numbers().unwrap_or_default()).collect();
-    let falls = numbers.iter().find(|labels| labels.len() > 1).is_some_and(|labels| labels[0] > labels[1]);
+    let falls = numbers
+        .iter()
+        .find(|labels| labels.len() > 1)
+        .map_or(coords[0].attr("stored_direction") == Some("decreasing"), |labels| labels[0] > labels[1]);
     let mut all: Vec<(f64, usize, usize)> = numbers
         .iter()
         .enumerate()

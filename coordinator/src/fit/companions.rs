@@ -50,7 +50,7 @@ pub fn attach(dimensions: &mut Vec<Dimension>, scalars: Range<usize>) {
 fn follows(scalar: &Dimension, host: &Dimension) -> Option<Vec<usize>> {
     let mut entries = BTreeMap::new();
     for ((own, _), (range, _)) in scalar.places.iter().zip(&host.places) {
-        if range.clone().any(|at| *entries.entry(at).or_insert(own.start) != own.start) {
+        if own.len() > 1 || range.clone().any(|at| *entries.entry(at).or_insert(own.start) != own.start) {
             return None;
         }
     }

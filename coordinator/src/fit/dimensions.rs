@@ -8,7 +8,7 @@ use dunlin_common::{Coord, Error, Labels, Result, text, units};
 
 use super::axis::{self, Keys};
 use super::files::{File, base_name};
-use super::{companions, positions};
+use super::{companions, forecasts, positions};
 
 pub struct Dimension {
     pub name: String,
@@ -102,8 +102,9 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
 
     let scalars = if along.is_empty() { labelled.len()..dimensions.len() } else { 0..0 };
 
-    let is_bare =
-        first.coords().all(|coord| !coord.is_own()) && file_dims.iter().all(|dim| key_name(first, dim).is_none());
+    let is_bare = !forecasts::is_forecast(first)
+        && first.coords().all(|coord| !coord.is_own())
+        && file_dims.iter().all(|dim| key_name(first, dim).is_none());
     if is_bare && file_dims.is_empty() && dimensions.is_empty() && files.len() > 1 {
         return Ok(vec![Dimension::numbering("dim_0", files.len())]);
     }
@@ -142,6 +143,13 @@ pub fn find(files: &[File<'_>]) -> Result<Vec<Dimension>> {
         number_through(files, &mut dimensions, axis);
     }
     companions::attach(&mut dimensions, scalars);
+    let is_joined = |dim: &String| dimensions.iter().any(|dimension| dimension.name == *dim);
+    if let Some(file) = files.iter().find(|file| !file.is_table() && !file.form().dims.iter().all(is_joined)) {
+        return Err(other_dimensions(first, file));
+    }
+    if forecasts::is_forecast(first) {
+        forecasts::order(&mut dimensions, first);
+    }
     Ok(dimensions)
 }
 
@@ -160,13 +168,12 @@ fn check_form(first: &File<'_>, file: &File<'_>) -> Result<()> {
         ))
         .remedy("narrow the glob to the files of one variable, and name it after `#`"));
     }
-    if ours.dims.len() != theirs.dims.len() || ours.dims.iter().any(|dim| !theirs.dims.contains(dim)) {
-        return Err(Error::invalid(format!(
-            "{first} has the dimensions ({}), but {file} has ({})",
-            text::list(&ours.dims),
-            text::list(&theirs.dims)
-        ))
-        .remedy("narrow the glob to files with the same dimensions"));
+    // A file of one step may have as a scalar what the others have as a dimension.
+    let has = |file: &File<'_>, dim: &str| {
+        file.len(dim).is_some() || file.coord(dim).is_some_and(|coord| coord.dims.is_empty())
+    };
+    if !ours.dims.iter().all(|dim| has(file, dim)) || !theirs.dims.iter().all(|dim| has(first, dim)) {
+        return Err(other_dimensions(first, file));
     }
     match (&ours.units, &theirs.units) {
         (None, None) => Ok(()),
@@ -178,6 +185,12 @@ fn check_form(first: &File<'_>, file: &File<'_>) -> Result<()> {
                 .remedy("convert the files to the same units, or leave some out of the glob"))
         }
     }
+}
+
+fn other_dimensions(first: &File<'_>, file: &File<'_>) -> Error {
+    let (ours, theirs) = (text::list(&first.form().dims), text::list(&file.form().dims));
+    Error::invalid(format!("{first} has the dimensions ({ours}), but {file} has ({theirs})"))
+        .remedy("narrow the glob to files with the same dimensions")
 }
 
 /// The coordinate that places a file along `dim`: its own, or an auxiliary time where its own

@@ -8,6 +8,7 @@ mod columns;
 mod companions;
 mod dimensions;
 mod files;
+mod forecasts;
 mod overlap;
 mod seams;
 mod select;
@@ -181,6 +182,9 @@ impl<'a> Layout<'a> {
             warnings.extend(tiling::namesakes(&layout));
             let coords = auxiliary::assemble(&layout, &mut warnings)?;
             layout.grid.coords.extend(coords);
+            if forecasts::is_forecast(&layout.files[0]) && layout.grid.coord(forecasts::VALID_TIME).is_none() {
+                layout.grid.coords.extend(forecasts::valid_time(&layout.grid));
+            }
         }
         layout.warnings = warnings;
         Ok(layout)
