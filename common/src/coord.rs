@@ -110,6 +110,13 @@ impl Coord {
         self.is_geographic("degrees_east", ["longitude", "lon"])
     }
 
+    /// Whether they are the same longitudes, whichever way each numbers them.
+    pub fn has_meridians_of(&self, other: &Self) -> bool {
+        let (Some(ours), Some(theirs)) = (self.labels.numbers(), other.labels.numbers()) else { return false };
+        let is_same = |(a, b): (&f64, &f64)| self.same_label(*a, b + 360.0 * ((a - b) / 360.0).round(), 1e-4);
+        self.dims == other.dims && self.shape == other.shape && ours.iter().zip(&*theirs).all(is_same)
+    }
+
     /// By CF's units or standard name; or by its own name, unless its units say otherwise.
     fn is_geographic(&self, degrees: &str, names: [&str; 2]) -> bool {
         let units = self.attr("units").unwrap_or("degree");

@@ -41,6 +41,11 @@ impl Across {
         let gained = into.map(Value::layout).transpose()?.map(|layout| layout.grid).unwrap_or_default();
         Ok(Self { dims: dims.dims()?.into_iter().map(str::to_owned).collect(), gained })
     }
+
+    /// The groups' dimension, if only the pieces know its labels, as with a table's keys.
+    pub fn open_dim(&self) -> Option<&str> {
+        (self.gained.shape == [0] && self.gained.coords.is_empty()).then(|| self.gained.dims[0].as_str())
+    }
 }
 
 /// A new cut, and for each of its pieces the old ones that it is made from.

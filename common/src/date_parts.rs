@@ -128,6 +128,12 @@ impl Part {
     }
 }
 
+/// The year, if any, and the number of a season that is written `DJF` or `1981-DJF`.
+pub fn season_of(label: &str) -> Option<(Option<i64>, usize)> {
+    let (season, rest) = SEASONS.iter().enumerate().find_map(|(at, name)| Some((at, label.strip_suffix(name)?)))?;
+    Some((if rest.is_empty() { None } else { Some(rest.strip_suffix('-')?.parse().ok()?) }, season))
+}
+
 fn skips_year_zero(calendar: Calendar) -> bool {
     matches!(calendar, Calendar::Standard | Calendar::Julian)
 }

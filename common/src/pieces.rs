@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::User;
 use crate::options::{Holds, Winner};
 use crate::table::Column;
-use crate::{Coord, DatasetId, Digest, Result, Set};
+use crate::{Coord, DatasetId, Digest, Result, Set, units};
 
 /// One server's part of a data set, as its files' headers describe it: never their contents.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,31 @@ pub struct Form {
     pub units: Option<String>,
     /// Those that were chosen, if it is a table. Its one dimension is then `row`.
     pub columns: Vec<Column>,
+    pub traits: Vec<Trait>,
+}
+
+/// Something that a file says of its values, which no other file may contradict.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Trait {
+    /// As a message would name it: "the standard name".
+    pub name: String,
+    pub value: String,
+    is_units: bool,
+}
+
+impl Trait {
+    pub fn new(name: &str, value: String) -> Self {
+        Self { name: name.into(), value, is_units: false }
+    }
+
+    pub fn units_of(column: &str, units: &str) -> Self {
+        let column = column.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+        Self { name: format!("the unit of `{column}`"), value: units.into(), is_units: true }
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.value == other.value || (self.is_units && units::same(&self.value, &other.value))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

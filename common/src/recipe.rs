@@ -52,6 +52,8 @@ pub enum Selection {
     Size(usize),
     /// Nothing: the receiver keeps its pieces in memory from now on, and lets go of `release`.
     Hold { release: Vec<Stage> },
+    /// The layout of all the groups that the receiver's pieces have along this dimension.
+    Groups(String),
     /// Only outlines: the receiver stores its pieces as an output of the run.
     Store,
 }
@@ -135,6 +137,7 @@ impl fmt::Display for StageUri {
             ),
             Selection::Fold { pieces, .. } => write!(f, "fold={pieces:?}"),
             Selection::Size(piece) => write!(f, "size={piece}"),
+            Selection::Groups(dim) => write!(f, "groups={dim}"),
             Selection::Hold { .. } => f.write_str("hold"),
             Selection::Store => f.write_str("store"),
         }

@@ -1,5 +1,6 @@
 //! `NAME=VALUE`, `NAME=A,B`, `NAME=FROM..TO`, and `NAME=@...` for positions: the conditions of `--select` and `--where`.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -7,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Calendar, DAY_SECONDS, Date};
-use crate::date_parts::Part;
+use crate::date_parts::{Part, season_of};
 use crate::{Coord, Error, Grid, Labels, Result, table, text};
 
 const CIRCLE_DEGREES: f64 = 360.0;
@@ -108,7 +109,7 @@ impl Condition {
 
     pub fn admits_text(&self, label: &str) -> bool {
         let within = |(from, to): (&str, &str)| {
-            text::natural_order(from, label).is_le() && (to.is_empty() || text::natural_order(label, to).is_le())
+            label_order(label, from).is_ge() && (to.is_empty() || label_order(label, to).is_le())
         };
         // The whole of it first, as a label may have commas or dots of its own.
         !label.is_empty() && (label == self.wanted || self.ends().any(within))
@@ -155,6 +156,15 @@ impl Condition {
     }
 }
 
+/// By numbers within the texts, except that seasons go by time, and a year stands for all of its seasons.
+fn label_order(label: &str, end: &str) -> Ordering {
+    match (season_of(label), season_of(end), end.parse::<i64>()) {
+        (Some(ours), Some(theirs), _) => ours.cmp(&theirs),
+        (Some((Some(year), _)), None, Ok(end)) => year.cmp(&end),
+        _ => text::natural_order(label, end),
+    }
+}
+
 /// Whether a condition of this name applies to the data's dates, where nothing else has the name.
 pub fn is_about_time(name: &str) -> bool {
     name == "time" || Part::named(name).is_some()
@@ -163,26 +173,31 @@ pub fn is_about_time(name: &str) -> bool {
 /// What is kept of one axis of a data set, for finding each piece's share of it.
 pub struct Stretches {
     pub all: Vec<Range<usize>>,
-    /// Where each begins once they are put end to end.
-    starts: Vec<usize>,
+    /// Each with where it begins once they are put end to end, in the order of the axis.
+    placed: Vec<(Range<usize>, usize)>,
 }
 
 impl Stretches {
-    /// Pieces keep their order, so along an axis that `is_cut` longitudes cannot start from the west.
-    pub fn new(mut all: Vec<Range<usize>>, is_cut: bool) -> Self {
-        if is_cut {
-            all.sort_by_key(|stretch| stretch.start);
-        }
-        let starts = all.iter().scan(0, |next, stretch| Some(std::mem::replace(next, *next + stretch.len()))).collect();
-        Self { all, starts }
+    pub fn new(all: Vec<Range<usize>>) -> Self {
+        let starts = all.iter().scan(0, |next, stretch| Some(std::mem::replace(next, *next + stretch.len())));
+        let mut placed: Vec<_> = all.iter().cloned().zip(starts).collect();
+        placed.sort_by_key(|(stretch, _)| stretch.start);
+        Self { all, placed }
     }
 
-    /// Where a piece that covers `own` will begin, and what it keeps, counted within it.
-    pub fn within(&self, own: &Range<usize>) -> Option<(usize, Vec<Range<usize>>)> {
-        let first = self.all.partition_point(|stretch| stretch.end <= own.start);
-        let met = self.all[first..].iter().take_while(|stretch| stretch.start < own.end && !own.is_empty());
-        let kept: Vec<_> = met.map(|at| at.start.max(own.start) - own.start..at.end.min(own.end) - own.start).collect();
-        (!kept.is_empty()).then(|| (self.starts[first] + own.start.saturating_sub(self.all[first].start), kept))
+    /// What becomes of a piece that covers `own`: where each new piece begins, and what it keeps,
+    /// counted within the old one. One that has both ends of a range of longitudes becomes two.
+    pub fn within(&self, own: &Range<usize>) -> Vec<(usize, Vec<Range<usize>>)> {
+        let first = self.placed.partition_point(|(stretch, _)| stretch.end <= own.start);
+        let met = self.placed[first..].iter().take_while(|(stretch, _)| stretch.start < own.end && !own.is_empty());
+        let share = |(at, start): &(Range<usize>, usize)| {
+            let shared = at.start.max(own.start)..at.end.min(own.end);
+            (start + shared.start - at.start, shared.start - own.start..shared.end - own.start)
+        };
+        let mut shares: Vec<_> = met.map(share).collect();
+        shares.sort_by_key(|(start, _)| *start);
+        let pieces = shares.chunk_by(|(start, kept), (next, _)| start + kept.len() == *next);
+        pieces.map(|shares| (shares[0].0, shares.iter().map(|(_, kept)| kept.clone()).collect())).collect()
     }
 }
 
@@ -287,6 +302,8 @@ mod tests {
         assert_eq!(taken("x=1969,1970-12-30T12", &time).unwrap().len(), 2);
         assert_eq!(taken("month=2,12", &time).unwrap().len(), 3);
         assert_eq!(taken("season=DJF", &time).unwrap().len(), 6);
+        assert_eq!(taken("yearseason=1970", &time).unwrap().len(), 4);
+        assert_eq!(taken("yearseason=1970-MAM..1971", &time).unwrap().len(), 2);
         for wrong in ["month=11..2", "x=1970-01-31", "x=19700101", "x=1970-13", "x=soon", "x=1980"] {
             assert!(taken(wrong, &time).is_err(), "{wrong}");
         }

@@ -5,7 +5,7 @@ mod matrices;
 use dunlin_common::program::Type;
 use dunlin_common::services::{Access, Argument, CORE, Function};
 
-use crate::{Body, Kernel, Reduction, Run};
+use crate::{Body, Kernel, Reduction, Run, conversion};
 use crate::{
     arithmetic, checks, dot, groups, inspect, join, logic, mathematics, moments, order, random, reshape, rolling, sets,
     timeline, weights,
@@ -191,9 +191,24 @@ fn statistical() -> Vec<Kernel> {
         function(
             "in_units_of",
             &[X, ("value", Type::Any, false)],
-            inspect::in_units_of,
+            conversion::in_units_of,
             "A value, or text such as 30 degC, in the units of x",
         )
+        .on_layout(),
+        function(
+            "check_threshold",
+            &[("greatest", Type::Array, false), ("threshold", Type::Any, false)],
+            conversion::check_threshold,
+            "Fails if a temperature's difference would be converted as a reading",
+        )
+        .giving(Type::Bool),
+        function(
+            "is_weighted",
+            &[("weights", Type::Any, false)],
+            weights::are_given,
+            "Whether the weights may be unequal",
+        )
+        .giving(Type::Bool)
         .on_layout(),
         function(
             "date_part",
@@ -273,8 +288,13 @@ fn more_cellwise() -> impl Iterator<Item = Kernel> {
         function("floor", &[X], mathematics::floor, "The greatest whole number that is not above x"),
         function("ceil", &[X], mathematics::ceil, "The least whole number that is not below x"),
         function("round", &[X], mathematics::round, "The nearest whole number, or of two the even one"),
-        function("convert", &units, mathematics::convert, "x in other units"),
-        function("with_units", &units, mathematics::with_units, "The same numbers, said to be in these units"),
+        function(
+            "convert",
+            &[units[0], units[1], ("difference", Type::Bool, true)],
+            conversion::convert,
+            "x in other units",
+        ),
+        function("with_units", &units, conversion::with_units, "The same numbers, said to be in these units"),
     ]
     .into_iter()
     .map(Kernel::cellwise)

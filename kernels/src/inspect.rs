@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value, grid, text, units};
+use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value, grid, text};
 
 use crate::Args;
-use crate::cellwise::Aligned;
 
 pub fn size(args: Args) -> Result<Value> {
     let size = match (args.get(0), args.optional(1)) {
@@ -31,38 +30,6 @@ fn cells(shape: &[usize]) -> usize {
 
 pub fn dims(args: Args) -> Result<Value> {
     Ok(names(&args.get(0).layout()?.grid.dims))
-}
-
-/// A value without units is taken to be in those of `x` already.
-pub fn in_units_of(args: Args) -> Result<Value> {
-    let wanted = args.get(0).layout()?.units;
-    let value = match args.get(1) {
-        Value::Text(text) => measure(text)?,
-        other => other.array()?,
-    };
-    let (scale, offset) = match (&value.units, &wanted) {
-        (Some(from), Some(to)) => units::conversion(from, to)?,
-        (Some(from), None) => {
-            return Err(Error::invalid(format!(
-                "the value is in `{from}`, but the data does not say what its units are"
-            ))
-            .remedy("give a bare number, in whatever units the data has"));
-        }
-        (None, _) => (1.0, 0.0),
-    };
-    Aligned::new([&value])?.compute(wanted, |[x]| x * scale + offset)
-}
-
-/// A number and then its units, if it has any.
-fn measure(text: &str) -> Result<Array> {
-    let text = text.trim();
-    let digits = text.bytes().take_while(|byte| b"0123456789+-.eE".contains(byte)).take(64).count();
-    let (number, units) =
-        (1..=digits).rev().find_map(|end| Some((text[..end].parse().ok()?, text[end..].trim()))).ok_or_else(|| {
-            Error::invalid(format!("`{text}` does not start with a number"))
-                .remedy("write it like `30 degC` or `303.15`")
-        })?;
-    Array::new(Grid::default(), vec![number], (!units.is_empty()).then(|| units.into()))
 }
 
 pub fn names(names: &[String]) -> Value {

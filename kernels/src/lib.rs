@@ -8,6 +8,7 @@ mod arithmetic;
 mod catalogue;
 mod cellwise;
 mod checks;
+mod conversion;
 mod dot;
 mod groups;
 mod inspect;
@@ -32,6 +33,7 @@ use dunlin_common::program::Type;
 use dunlin_common::services::Function;
 use dunlin_common::{Error, Result, Value};
 
+pub use groups::merge::{all_groups, padded};
 pub use reduce::{Reduction, reduce_blocks, streams};
 pub use weights::WEIGHT_WORDS;
 

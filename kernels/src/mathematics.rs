@@ -1,7 +1,7 @@
-//! Angles, rounding and units, cell by cell.
+//! Angles and rounding, cell by cell.
 
 use dunlin_common::units::{self, Units};
-use dunlin_common::{Array, Error, Result, Value};
+use dunlin_common::{Error, Result, Value};
 
 use crate::arithmetic::no_units;
 use crate::{Args, cellwise};
@@ -51,20 +51,4 @@ pub fn atan2(args: Args) -> Result<Value> {
 
 pub fn hypot(args: Args) -> Result<Value> {
     cellwise::map(args.first(), Value::Number, |[a, b]| units::shared(a, b), |[a, b]| (a * a + b * b).sqrt())
-}
-
-pub fn convert(args: Args) -> Result<Value> {
-    let (x, to) = (args.get(0).array()?, args.get(1).text()?);
-    let from = x.units.as_deref().ok_or_else(|| {
-        Error::invalid(format!("this has no units, so it cannot be converted to `{to}`"))
-            .remedy("say what it is in first: `with_units(x, \"K\")`")
-    })?;
-    let (scale, offset) = units::conversion(from, to)?;
-    cellwise::map([&Value::Array(x.clone())], Value::Number, |_| Ok(Some(to.into())), |[x]| x * scale + offset)
-}
-
-pub fn with_units(args: Args) -> Result<Value> {
-    let mut x: Array = args.get(0).array()?;
-    x.units = Some(args.get(1).text()?).filter(|units| !units.is_empty()).map(Into::into);
-    Ok(Value::Array(x))
 }

@@ -31,7 +31,7 @@ pub fn dates<'a>(grid: &'a Grid, part: &str) -> Result<(&'a Arc<Coord>, Calendar
         let is_dates = |coord: &&Arc<Coord>| coord.calendar.is_some() && !coord.dims.is_empty();
         match &grid.coords.iter().filter(is_dates).map(|coord| &coord.name).collect::<Vec<_>>()[..] {
             [] => Error::invalid(format!("the data has no dates to take the `{part}` from"))
-                .remedy("it needs a coordinate in units such as `days since 1850-01-01`, or a column of dates"),
+                .remedy("it needs a coordinate in units such as `days since 1850-01-01`, or a column of dates; `by=none` makes no groups"),
             several => Error::invalid(format!("it is unclear which dates give the `{part}`: {}", text::list(several)))
                 .remedy("keep one of them, or call one `time`"),
         }

@@ -38,6 +38,10 @@ pub fn for_piece(args: Args) -> Result<Value> {
     aligned.compute(weights.units.clone().filter(|_| keeps_units), |[weight]| reduce::present(weight, weight))
 }
 
+pub fn are_given(args: Args) -> Result<Value> {
+    Ok(Value::Bool(!matches!(args.get(0), Value::Text(word) if [NONE, UNSTATED].contains(&&**word))))
+}
+
 pub fn check_values(weights: &[f64]) -> Result<()> {
     match weights.iter().find(|weight| **weight < 0.0 || weight.is_infinite()) {
         Some(weight) => Err(Error::invalid(format!("a weight is {weight}, but none may be negative or infinite"))

@@ -57,6 +57,11 @@ impl Job {
         values.into_iter().map(|value| value.unpack(&self.run.known)).collect()
     }
 
+    pub async fn groups(&self, recipe: &Arc<Recipe>, dim: String) -> Result<Value> {
+        let own = self.own_values(recipe, recipe.cut.held_by(self.run.me).map(Portion::whole).collect(), false).await?;
+        self.compute(move |_| dunlin_kernels::all_groups(&own, &dim)).await
+    }
+
     /// Puts this processor's pieces in the place of their recipe, and returns them.
     pub async fn hold(&self, recipe: &Arc<Recipe>, release: &[Stage]) -> Result<BTreeMap<usize, Value>> {
         let own: Vec<Portion> = recipe.cut.held_by(self.run.me).map(Portion::whole).collect();
@@ -95,6 +100,7 @@ pub async fn answer(run: &Arc<Run>, to_site: ServerId, fetch: Fetch) -> Result<C
         }
         Selection::Size(piece) if is_own(piece) => vec![job.size(&recipe, piece).await?],
         Selection::Hold { release } => return job.hold(&recipe, &release).await.map(|_| Content::default()),
+        Selection::Groups(dim) => vec![job.groups(&recipe, dim).await?],
         Selection::Store => return job.store(&recipe).await,
         Selection::Portions(_) | Selection::Partials { .. } | Selection::Fold { .. } | Selection::Size(_) => {
             return Err(malformed());

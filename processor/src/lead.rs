@@ -156,7 +156,11 @@ impl Lead {
             }
             OpKind::Tree { input, across: Some(across), into, body } => {
                 let across = Across::new(&slots[*across], into.map(|into| &slots[into]))?;
+                let open_dim = across.open_dim().map(str::to_owned);
                 let tree = Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, Some(across), close(body))?;
+                if let Some(dim) = open_dim {
+                    return Ok(Started::Pending(one(self.label_groups(job, tree, dim).boxed())));
+                }
                 // What a tree combines is cached, but one with nothing to combine is made anew for each use.
                 let is_small = grid::volume(&tree.cut.grid.shape).is_some_and(|cells| cells <= SHARED_CELLS_MAX);
                 let reduces = job.run.plan.commutative.contains(&body.block);
@@ -224,17 +228,31 @@ impl Lead {
         if recipe.weight <= WEIGHT_MAX && !is_worth_holding {
             return Started::Done(Value::Distributed(recipe));
         }
-        Started::Pending(Box::pin(async move {
-            let release: Vec<Stage> =
-                self.held.lock().extract_if(.., |(_, held)| held.strong_count() == 0).map(|(stage, _)| stage).collect();
-            let others = (1..job.run.plan.processors.len())
-                .map(|holder| job.fetch(holder, &recipe, Selection::Hold { release: release.clone() }));
-            let (own, _) = futures::try_join!(job.hold(&recipe, &release), all(others))?;
-            // The program gets a handle of its own, so that it shows when the program is done with it.
-            let held = recipe.held(own);
-            self.held.lock().push((recipe.stage.clone(), Arc::downgrade(&held)));
-            Ok(vec![Value::Distributed(held)])
-        }))
+        Started::Pending(self.hold(job, recipe).map_ok(|held| vec![Value::Distributed(held)]).boxed())
+    }
+
+    async fn hold(&self, job: &Job, recipe: Arc<Recipe>) -> Result<Arc<Recipe>> {
+        let release: Vec<Stage> =
+            self.held.lock().extract_if(.., |(_, held)| held.strong_count() == 0).map(|(stage, _)| stage).collect();
+        let others = (1..job.run.plan.processors.len())
+            .map(|holder| job.fetch(holder, &recipe, Selection::Hold { release: release.clone() }));
+        let (own, _) = futures::try_join!(job.hold(&recipe, &release), all(others))?;
+        // The program gets a handle of its own, so that it shows when the program is done with it.
+        let held = recipe.held(own);
+        self.held.lock().push((recipe.stage.clone(), Arc::downgrade(&held)));
+        Ok(held)
+    }
+
+    /// Learns a tree's groups from its pieces, and gives each piece all of them.
+    async fn label_groups(&self, job: &Job, tree: Arc<Recipe>, dim: String) -> Result<Value> {
+        let held = self.hold(job, tree).await?;
+        let ask = async |holder| match holder == job.run.me {
+            true => job.groups(&held, dim.clone()).await,
+            false => Ok(job.fetch_values(holder, &held, 1, Selection::Groups(dim.clone())).await?.swap_remove(0)),
+        };
+        let asked: Vec<_> = held.cut.shares(0..held.cut.pieces()).into_keys().map(ask).collect();
+        let groups = dunlin_kernels::all_groups(&all(asked).await?, &dim)?.layout()?.grid;
+        Ok(Value::Distributed(Recipe::rework(held.stage.then(0), held.clone(), Rework::Groups(groups))?))
     }
 }
 

@@ -100,13 +100,13 @@ impl Recipe {
     }
 
     pub fn rework(stage: Stage, input: Arc<Self>, rework: Rework) -> Result<Arc<Self>> {
-        let is_select = matches!(rework, Rework::Select(_));
+        let is_piecewise = !matches!(rework, Rework::Neighbours { .. });
         let reworked = input.cut.rework(rework)?;
         Ok(Arc::new(Self {
             stage,
             cut: reworked.cut.clone(),
             weight: 1 + input.weight,
-            self_contained: is_select && input.self_contained,
+            self_contained: is_piecewise && input.self_contained,
             gathers_operands: input.gathers_operands || !input.self_contained,
             method: Method::Rework { input, reworked },
         }))

@@ -13,11 +13,16 @@ pub fn assemble(reworked: &Reworked, piece: usize, portions: Vec<Value>) -> Resu
     match &reworked.pieces[piece] {
         Making::Selected(_, stretches) => {
             let whole = portions.into_iter().next().ok_or_else(malformed)?;
-            if stretches.len() == 1 {
+            let may_be_renumbered = reworked.cut.grid.own_coord(&reworked.dim).is_some_and(|own| own.is_longitude());
+            if stretches.len() == 1 && !may_be_renumbered {
                 Ok(whole)
             } else {
                 pick(&whole, &reworked.dim, stretches, &reworked.cut.piece_grid(piece))
             }
+        }
+        Making::Padded(_) => {
+            let groups = reworked.cut.grid.without(&Vec::from_iter(1..reworked.cut.grid.dims.len()));
+            dunlin_kernels::padded(portions.first().ok_or_else(malformed)?, &groups)
         }
         Making::Sides(sides) => {
             let arrays: Vec<Array> = portions.iter().map(Value::array).collect::<Result<_>>()?;

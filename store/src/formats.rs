@@ -46,6 +46,10 @@ pub fn describe(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {
             },
         }
     })?;
+    if !wanted.options.conditions.is_empty() && !matches!(variable.source, Source::Grib(_) | Source::Table(_)) {
+        return Err(Error::invalid("`--where` chooses GRIB messages or a table's rows, and this file has neither")
+            .remedy("narrow an array when you run, with `--select`"));
+    }
     if variable.shape.len() > DIMENSIONS_MAX {
         return Err(Error::invalid(format!("the array is over the limit of {DIMENSIONS_MAX} dimensions"))
             .remedy("merge some of them"));
@@ -125,9 +129,10 @@ fn unsupported(head: &[u8]) -> Error {
         format.or(head.windows(4).any(|bytes| bytes == b"GRIB").then_some("GRIB, damaged or in another edition"));
     let message = match format {
         Some(format) => format!("the file is {format}, which is not supported"),
-        None => "the file is damaged, or is neither NetCDF nor .npy".into(),
+        None => "the file is damaged, or is not NetCDF, GRIB, CSV, Parquet or .npy".into(),
     };
-    Error::invalid(message).remedy("convert it to NetCDF or .npy, or leave it out of the pattern")
+    Error::invalid(message)
+        .remedy("convert it to NetCDF or CSV, leave it out of the pattern, or take it whole with `--as file`")
 }
 
 fn opaque(file: &DataFile, wanted: Wanted<'_>) -> Result<Variable> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cut, Portion, Slice};
 use crate::select::{Condition, Stretches};
-use crate::{Error, Result, Value};
+use crate::{Error, Grid, Result, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rework {
@@ -18,6 +18,8 @@ pub enum Rework {
         before: usize,
         after: usize,
     },
+    /// Gives every piece these groups, which only the pieces themselves knew.
+    Groups(Arc<Grid>),
 }
 
 impl Rework {
@@ -33,7 +35,11 @@ impl Rework {
     }
 
     pub fn name(&self) -> &'static str {
-        if let Self::Select(_) = self { "select" } else { "neighbours" }
+        match self {
+            Self::Select(_) => "select",
+            Self::Neighbours { .. } => "neighbours",
+            Self::Groups(_) => "groups",
+        }
     }
 }
 
@@ -49,6 +55,8 @@ pub enum Making {
     Selected(Portion, Vec<Range<usize>>),
     /// What lies before the piece, and after it.
     Sides([Side; 2]),
+    /// The piece of this number, with all the groups.
+    Padded(usize),
 }
 
 pub struct Side {
@@ -62,6 +70,7 @@ impl Making {
     pub fn portions(&self) -> Vec<Portion> {
         match self {
             Self::Selected(portion, _) => vec![portion.clone()],
+            Self::Padded(piece) => vec![Portion::whole(*piece)],
             Self::Sides(sides) => {
                 sides.iter().flat_map(|side| &side.patches).map(|(portion, _)| portion.clone()).collect()
             }
@@ -74,7 +83,7 @@ impl Cut {
         let (axis, (cut, pieces)) = match &rework {
             Rework::Select(condition) => {
                 let (coord, axis) = self.grid.require_selectable(&condition.name)?;
-                let stretches = Stretches::new(condition.stretches(&coord)?, self.along.contains(&axis));
+                let stretches = Stretches::new(condition.stretches(&coord)?);
                 let grid = Arc::new(condition.apply(&self.grid, &coord, &stretches.all));
                 (axis, self.selected(axis, &stretches, Self { grid, ..Self::clone(self) }))
             }
@@ -82,22 +91,33 @@ impl Cut {
                 let axis = self.grid.require_axis(dim)?;
                 (axis, (self.clone(), self.neighbours(axis, *before, *after)))
             }
+            Rework::Groups(groups) => {
+                if groups.dims.len() != 1 || self.grid.dims.first() != groups.dims.first() || self.along.contains(&0) {
+                    return Err(Error::invalid("the groups are not those of these pieces"));
+                }
+                let cut = Self { grid: Arc::new(self.grid.without(&[0]).behind(groups)?), ..Self::clone(self) };
+                (0, (Arc::new(cut), (0..self.pieces()).map(Making::Padded).collect()))
+            }
         };
         Ok(Reworked { rework, cut, dim: self.grid.dims[axis].clone(), pieces })
     }
 
     fn selected(&self, axis: usize, stretches: &Stretches, mut cut: Self) -> (Arc<Self>, Vec<Making>) {
-        let mut pieces = Vec::new();
-        (cut.windows, cut.holders) = Default::default();
+        let (mut pieces, mut shares) = (Vec::new(), Vec::new());
         for piece in 0..self.pieces() {
+            for (start, kept) in stretches.within(&self.range(piece, axis)) {
+                let kept_window = start..start + kept.iter().map(Range::len).sum::<usize>();
+                let range = |&along: &usize| if along == axis { kept_window.clone() } else { self.range(piece, along) };
+                shares.push((self.along.iter().map(range).collect::<Vec<_>>(), piece, kept));
+            }
+        }
+        shares.sort_by(|a, b| a.0.iter().map(|at| at.start).cmp(b.0.iter().map(|at| at.start)));
+        (cut.windows, cut.holders) = Default::default();
+        for (window, piece, kept) in shares {
             let own = self.range(piece, axis);
-            let Some((start, kept)) = stretches.within(&own) else { continue };
             let (first, last) =
                 kept.iter().fold((usize::MAX, 0), |(first, last), at| (first.min(at.start), last.max(at.end)));
-            let window = start..start + kept.iter().map(Range::len).sum::<usize>();
-            cut.windows.extend(
-                self.along.iter().map(|&along| if along == axis { window.clone() } else { self.range(piece, along) }),
-            );
+            cut.windows.extend(window);
             cut.holders.push(self.holder(piece));
             let slices = vec![self.slice(piece, axis, own.start + first..own.start + last)];
             pieces.push(Making::Selected(

@@ -17,6 +17,9 @@ const ANGLE: Quantity = [0, 0, 0, 0, 0, 1];
 const PRESSURE: Quantity = [-1, 1, -2, 0, 0, 0];
 const SPEED: Quantity = [1, 0, -1, 0, 0, 0];
 
+/// The standard calendar's mean.
+const YEAR_SECONDS: f64 = 365.2425 * 86_400.0;
+
 /// Each unit's spellings, its size in SI units, and whether it takes prefixes.
 const UNITS: &[(&[&str], f64, Quantity, bool)] = &[
     (&["m"], 1.0, LENGTH, true),
@@ -34,6 +37,9 @@ const UNITS: &[(&[&str], f64, Quantity, bool)] = &[
     (&["min", "minute", "minutes"], 60.0, TIME, false),
     (&["h"], 3600.0, TIME, false),
     (&["d"], 86_400.0, TIME, false),
+    (&["year", "years", "yr"], YEAR_SECONDS, TIME, false),
+    (&["decade"], 10.0 * YEAR_SECONDS, TIME, false),
+    (&["century"], 100.0 * YEAR_SECONDS, TIME, false),
     (&["in", "inch", "inches"], 0.0254, LENGTH, false),
     (&["ft", "foot", "feet"], 0.3048, LENGTH, false),
     (&["knot", "knots", "kt", "kts"], 1852.0 / 3600.0, SPEED, false),
@@ -150,6 +156,7 @@ mod tests {
             (212.0, "degF", 100.0, "Celsius"),
             (-40.0, "degF", 233.15, "kelvin"),
             (1.0, "K s-1", 86_400.0, "degC/day"),
+            (0.02, "K year-1", 0.2, "degC/decade"),
             (1013.25, "hPa", 1.0, "atm"),
             (850.0, "millibars", 85_000.0, "Pa"),
             (10.0, "m s**-1", 36.0, "km/h"),

@@ -7,6 +7,10 @@ use dunlin_common::{Coord, Error, Labels, Result, text};
 
 use super::dimensions::Dimension;
 use super::files::File;
+use super::periods;
+
+/// Finer than any grid, and coarser than float32.
+const MERIDIANS_PER_DEGREE: f64 = 1e4;
 
 /// The distinct coordinates that the files have along a dimension. The first is the first file's.
 pub struct Keys {
@@ -46,7 +50,7 @@ impl Keys {
     fn against_first(&self, coord: &Coord) -> Option<bool> {
         let first = &self.coords[0];
         if first.matches(coord) {
-            Some(false)
+            (!periods::differ(first, coord)).then_some(false)
         } else {
             (first.shape == coord.shape && first.matches(&coord.reversed(0))).then_some(true)
         }
@@ -58,7 +62,14 @@ impl Keys {
 
     /// `FILE (extent)`
     fn describe(&self, files: &[File<'_>], key: usize) -> String {
-        format!("{} ({})", files[self.examples[key]], self.coords[key].extent())
+        let (file, coord) = (files[self.examples[key]], &self.coords[key]);
+        match (&coord.bounds[..], coord.calendar) {
+            ([start, .., end], Some(calendar)) => {
+                let [start, end] = [start, end].map(|time| calendar.format(*time));
+                format!("{file} ({}, with bounds from {start} to {end})", coord.extent())
+            }
+            _ => format!("{file} ({})", coord.extent()),
+        }
     }
 }
 
@@ -97,13 +108,10 @@ pub fn share(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
 
 /// A dimension whose labels are those of all the files together. Each file must have a stretch of it.
 pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
-    let is_monotonic = |coord: &Coord| {
-        coord.labels.numbers().is_some_and(|x| {
-            x.iter().all(|x| !x.is_nan()) && (x.is_sorted_by(|a, b| a < b) || x.is_sorted_by(|a, b| a > b))
-        })
-    };
+    let is_monotonic = |coord: &Coord| coord.labels.numbers().is_some_and(|x| periods::is_monotonic(&x));
+    let is_series = files[0].listing().label_dims.is_empty() && files[0].listing().along.iter().all(|own| own == dim);
     let (labels, indexes) = match keys.coords.iter().position(|coord| !is_monotonic(coord)) {
-        None => merge_in_order(&keys.coords),
+        None => merge_periods(&keys.coords, is_series).unwrap_or_else(|| merge_in_order(&keys.coords)),
         Some(key) if keys.coords[key].calendar.is_some() => {
             return Err(Error::invalid(format!(
                 "the times along `{dim}` in {} repeat, go backwards or are missing",
@@ -113,6 +121,7 @@ pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
         }
         Some(_) => merge_as_met(&keys.coords),
     };
+    check_meridians(files, dim, keys)?;
     let place = |(key, own): (usize, &Vec<usize>)| {
         let (low, high) = (own.iter().min().map_or(0, |low| *low), own.iter().max().map_or(0, |high| high + 1));
         let reversed = own.first() > own.last();
@@ -138,6 +147,47 @@ pub fn join(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<Dimension> {
     let bounds = merge_bounds(&keys.coords, &indexes, &labels);
     let coord = Arc::new(Coord { bounds, ..keys.coords[0].relabelled(vec![dim.into()], vec![len], labels) });
     Ok(Dimension::new(dim, len, Some(coord), keys.of_file.iter().map(|&key| places[key].clone()).collect()))
+}
+
+/// Refuses one meridian under two numbers, such as -90 and 270, in different files.
+fn check_meridians(files: &[File<'_>], dim: &str, keys: &Keys) -> Result<()> {
+    let mut seen = HashMap::new();
+    for (key, coord) in keys.coords.iter().enumerate().filter(|(_, coord)| coord.is_longitude()) {
+        for &longitude in coord.labels.numbers().unwrap_or_default().iter() {
+            let meridian =
+                ((longitude * MERIDIANS_PER_DEGREE).round() as i64).rem_euclid(360 * MERIDIANS_PER_DEGREE as i64);
+            let (other, first) = *seen.entry(meridian).or_insert((longitude, key));
+            if first != key && (other - longitude).abs() > 180.0 {
+                return Err(Error::invalid(format!(
+                    "along `{dim}`, {other} in {} and {longitude} in {} are the same meridian",
+                    keys.describe(files, first),
+                    keys.describe(files, key)
+                ))
+                .remedy(
+                    "number every file's longitudes in one way, from 0 to 360 or from -180 to 180, each meridian once",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Merges times by the periods that they stand for, each under the date that the first file gives it.
+fn merge_periods(coords: &[Arc<Coord>], is_series: bool) -> Option<(Labels, Vec<Vec<usize>>)> {
+    let (merged, indexes) = merge_in_order(&periods::identities(coords, is_series)?);
+    let mut dates = vec![f64::NAN; merged.len()];
+    for (coord, own) in coords.iter().zip(&indexes).rev() {
+        coord.labels.numbers()?.iter().zip(own).for_each(|(date, &index)| dates[index] = *date);
+    }
+    if periods::is_monotonic(&dates) {
+        return Some((Labels::Numbers(dates), indexes));
+    }
+    // One file stamps a period at its end and the next at its start, so only their middles tell them apart.
+    let bounds = merge_bounds(coords, &indexes, &Labels::Numbers(dates));
+    let cells = bounds.as_chunks::<2>().0;
+    let middles = cells.iter().map(|[start, end]| (start + end) / 2.0).collect();
+    (!cells.is_empty() && cells.windows(2).all(|pair| periods::are_apart(pair[0], pair[1])))
+        .then_some((Labels::Numbers(middles), indexes))
 }
 
 /// Beside times that have bounds, one that has none is an instant.

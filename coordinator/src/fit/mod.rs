@@ -10,12 +10,14 @@ mod dimensions;
 mod files;
 mod forecasts;
 mod overlap;
+mod periods;
 mod seams;
 mod select;
 #[cfg(test)]
 mod tests;
 mod tiles;
 mod tiling;
+mod traits;
 
 use std::ops::Range;
 use std::slice;
@@ -24,7 +26,6 @@ use std::sync::Arc;
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::Listing;
 use dunlin_common::plan::{Columns, Orientation, PIECES_MAX, PartRef, Source};
-use dunlin_common::select::Stretches;
 use dunlin_common::table::{COLUMN, ROW};
 use dunlin_common::{Coord, DatasetId, Digest, Error, Grid, Labels, Result, ServerId};
 
@@ -92,8 +93,6 @@ struct Layout<'a> {
     shares: Vec<Share>,
     holds: Holds,
     columns: Option<Columns>,
-    /// An axis, and positions along it that are there twice over.
-    doubled: Option<(usize, Vec<usize>)>,
     warnings: Vec<String>,
 }
 
@@ -121,6 +120,7 @@ impl<'a> Layout<'a> {
         let mut warnings = Vec::new();
         if files[0].listing().holds == Holds::Array {
             files::drop_empty(&mut files, &mut warnings);
+            traits::compare(&files)?;
         }
         let layout = Self::led_by_first(files, extent, warnings.clone())?;
         let first = layout.shares[0].file;
@@ -167,17 +167,15 @@ impl<'a> Layout<'a> {
         let along: Vec<usize> = (0..dimensions.len()).filter(|&axis| dimensions[axis].is_cut()).collect();
         let whole = |file| Share { file, window: along.iter().map(|&axis| dimensions[axis].range(file)).collect() };
         let (shares, winner) = ((0..files.len()).map(whole).collect(), overlap::winner(&files)?);
-        let mut layout =
-            Self { files, dimensions, grid, along, shares, holds, columns, doubled: None, warnings: Vec::new() };
+        let mut layout = Self { files, dimensions, grid, along, shares, holds, columns, warnings: Vec::new() };
         if let Some(winner) = winner {
             layout.shares = overlap::shares(&layout, winner, &mut warnings);
         }
         layout.shares.sort_by(|a, b| a.window.iter().map(|at| at.start).cmp(b.window.iter().map(|at| at.start)));
         if holds == Holds::Array && tiling::check(&layout, extent)? {
             if let Some(seams) = Seams::find(&layout) {
-                let doubled = (seams.axis, seams.doubled(winner)?);
+                seams.check()?;
                 warnings.extend(seams.gaps());
-                layout.doubled = Some(doubled).filter(|(_, positions)| !positions.is_empty());
             }
             warnings.extend(tiling::namesakes(&layout));
             let coords = auxiliary::assemble(&layout, &mut warnings)?;
@@ -185,6 +183,9 @@ impl<'a> Layout<'a> {
             if forecasts::is_forecast(&layout.files[0]) && layout.grid.coord(forecasts::VALID_TIME).is_none() {
                 layout.grid.coords.extend(forecasts::valid_time(&layout.grid));
             }
+        }
+        if layout.columns.is_some() && layout.grid.axis(ROW).is_some_and(|axis| layout.grid.shape[axis] == 0) {
+            warnings.push("there is no row: the tables are empty, or none of their rows meets `--where`".into());
         }
         layout.warnings = warnings;
         Ok(layout)
@@ -227,14 +228,7 @@ impl<'a> Layout<'a> {
         let tiles = self.shares.iter().map(|share| self.tile(share, parts)).collect();
         let (grid, units) = (Arc::new(self.grid), self.files[0].form().units.as_deref().map(Arc::from));
         let source = Source { grid, units, holds: self.holds, columns: self.columns, ..Source::empty(dataset) };
-        let fitted = Fitted::new(source, tiles, self.warnings);
-        let Some((axis, doubled)) = self.doubled else { return fitted };
-        let mut grid = Grid::clone(&fitted.source.grid);
-        let starts = [0].into_iter().chain(doubled.iter().map(|at| at + 1));
-        let kept = starts.zip(doubled.iter().chain([&grid.shape[axis]])).map(|(start, &end)| start..end);
-        let kept: Vec<_> = kept.filter(|stretch| !stretch.is_empty()).collect();
-        grid.pick(axis, &kept);
-        fitted.keep(axis, &Stretches::new(kept, true), grid)
+        Fitted::new(source, tiles, self.warnings)
     }
 }
 

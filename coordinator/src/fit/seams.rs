@@ -1,22 +1,19 @@
-//! Looks along the time axis for gaps, and for periods that two files both hold under other dates.
+//! Looks along the time axis for gaps, and for periods that two files hold in part.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_common::options::Winner;
 use dunlin_common::{Coord, Error, Result, text};
 
-use super::{Layout, overlap};
+use super::Layout;
+use super::periods::{self, MEETING_CELLS};
 
 /// A step is a gap if it is this many times the usual one. Months vary by less.
 const GAP_STEPS: f64 = 1.5;
 
-/// Bounds that miss one another by less than this part of a cell are taken to meet.
-const MEETING_CELLS: f64 = 0.05;
-
 pub struct Seams<'a> {
     layout: &'a Layout<'a>,
-    pub axis: usize,
+    axis: usize,
     coord: &'a Arc<Coord>,
     /// From each time to the next.
     steps: Vec<f64>,
@@ -46,17 +43,15 @@ impl<'a> Seams<'a> {
     /// By how many cells the bounds on either side of a step miss one another; below 0 they overlap.
     fn clearance(&self, step: usize) -> Option<f64> {
         let [a, b] = *self.coord.bounds.as_chunks::<2>().0.get(step..step + 2)?.first_chunk::<2>()?;
-        let cell = (a[1] - a[0]).abs().min((b[1] - b[0]).abs());
-        (cell > 0.0).then(|| (b[0].min(b[1]) - a[0].max(a[1])) / cell)
+        periods::clearance(a, b)
     }
 
     fn inner(&self) -> impl Iterator<Item = usize> + Clone {
         (0..self.steps.len()).filter(|step| !self.files.contains_key(step))
     }
 
-    /// The positions to leave out, as the next or last file has the same period and wins. Models
-    /// stamp one month at its start, middle or end, so equal dates do not show every overlap.
-    pub fn doubled(&self, winner: Option<Winner>) -> Result<Vec<usize>> {
+    /// Refuses neighbouring files whose times are not the same, yet lie too close to be two periods.
+    pub fn check(&self) -> Result<()> {
         let overlaps = |step: usize| self.clearance(step).map(|cells| cells < -MEETING_CELLS);
         // Running means and accumulations overlap by design, also within a file.
         let cells_are_apart = self.inner().filter_map(overlaps).min_by_key(|overlaps| !overlaps) == Some(false);
@@ -65,23 +60,23 @@ impl<'a> Seams<'a> {
         let regular = shortest.filter(|&step| inner().count() > 1 && longest <= Some(GAP_STEPS * step));
         let is_doubled = |step: usize| match overlaps(step) {
             Some(overlaps) => overlaps && (cells_are_apart || self.steps[step] == 0.0),
-            None => regular.is_some_and(|usual| self.steps[step] < usual / 4.0 && self.is_alone(step, usual)),
+            None => regular.is_some_and(|usual| {
+                self.steps[step] < usual / 4.0 && self.is_alone(step, usual) && !self.crosses_periods(step, usual)
+            }),
         };
-        let loser = |(&step, files): (&usize, &[usize; 2])| {
-            let [before, after] = files.map(|file| self.layout.files[file]);
-            let is_same_period = self.steps[step] == 0.0 || overlaps(step).is_none();
-            match winner.filter(|_| is_same_period) {
-                Some(Winner::Earlier) if after.listing().overlap.is_some() => Ok(step + 1),
-                Some(Winner::Later) if before.listing().overlap.is_some() => Ok(step),
-                _ => Err(Error::invalid(format!(
-                    "{before} overlaps {after}: {} in one and {} in the other stand for the same period, or share part of it",
-                    self.coord.label(step),
-                    self.coord.label(step + 1)
-                ))
-                .remedy(if is_same_period { overlap::REMEDY } else { "leave one out of the glob, or trim it" })),
-            }
-        };
-        self.files.iter().filter(|(step, _)| is_doubled(**step)).map(loser).collect()
+        let Some((&step, files)) = self.files.iter().find(|(step, _)| is_doubled(**step)) else { return Ok(()) };
+        let [before, after] = files.map(|file| self.layout.files[file]);
+        Err(Error::invalid(format!(
+            "{before} overlaps {after}: {} in one and {} in the other stand for the same period, or share part of it",
+            self.coord.label(step),
+            self.coord.label(step + 1)
+        ))
+        .remedy("leave one out of the glob, or trim it"))
+    }
+
+    fn crosses_periods(&self, step: usize, usual: f64) -> bool {
+        let (Some(times), Some(calendar)) = (self.coord.labels.numbers(), self.coord.calendar) else { return false };
+        periods::are_in_two([times[step], times[step + 1]], usual, calendar)
     }
 
     /// A run of short steps is a change of frequency.

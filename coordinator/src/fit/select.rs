@@ -18,7 +18,7 @@ impl Fitted {
             return condition.stretches(&coord).map(|_| Some(self.clone()));
         }
         let (_, axis) = grid.require_selectable(name)?;
-        let stretches = Stretches::new(condition.stretches(&coord)?, self.source.along.contains(&axis));
+        let stretches = Stretches::new(condition.stretches(&coord)?);
         Ok(Some(self.keep(axis, &stretches, condition.apply(grid, &coord, &stretches.all))))
     }
 
@@ -31,11 +31,16 @@ impl Fitted {
     }
 
     /// Keeps these stretches of an axis, which leaves `grid`.
-    pub(super) fn keep(&self, axis: usize, stretches: &Stretches, grid: Grid) -> Self {
-        let mut tiles = self.tiles();
-        tiles.retain_mut(|tile| {
-            stretches.within(&tile.window[axis]).map(|(start, kept)| tile.crop(axis, &kept, start)).is_some()
-        });
+    fn keep(&self, axis: usize, stretches: &Stretches, grid: Grid) -> Self {
+        let mut tiles = Vec::new();
+        for whole in self.tiles() {
+            for (start, kept) in stretches.within(&whole.window[axis]) {
+                let mut tile = whole.clone();
+                tile.crop(axis, &kept, start);
+                tiles.push(tile);
+            }
+        }
+        tiles.sort_by(|a, b| a.window.iter().map(|at| at.start).cmp(b.window.iter().map(|at| at.start)));
         Self::new(Source { grid: Arc::new(grid), ..Source::clone(&self.source) }, tiles, self.warnings.clone())
     }
 

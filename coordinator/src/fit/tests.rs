@@ -274,7 +274,7 @@ fn one_period_under_two_dates_is_an_overlap() {
     let by_bounds = vec![("a", bounded(&[0.0, 30.0], 0.0)), ("b", bounded(&[60.0, 90.0], 30.0))];
     let by_steps = vec![("a", vec![days(&[15.0, 45.0])]), ("b", vec![days(&[46.0, 76.0])])];
     for files in [by_bounds, by_steps] {
-        refused(files.clone(), &["a overlaps b", "--overlap"]);
+        refused(files.clone(), &["a (", "overlaps b (", "--overlap"]);
         assert_eq!(origins(&with_winner(Winner::Earlier, files.clone()).unwrap()), [(0, 0), (0, 1), (1, 1)]);
         assert_eq!(origins(&with_winner(Winner::Later, files).unwrap()), [(0, 0), (1, 0), (1, 1)]);
     }
@@ -282,6 +282,43 @@ fn one_period_under_two_dates_is_an_overlap() {
     assert!(fitted(&[], vec![("a", running(0.0)), ("b", running(1.0))]).unwrap().warnings.is_empty());
     let gap = fitted(&[], vec![("a", bounded(&[15.0], 0.0)), ("b", bounded(&[75.0], 60.0))]).unwrap();
     assert!(gap.warnings[0].contains("1 gap"));
+}
+
+#[test]
+fn a_month_is_one_period_wherever_it_is_stamped() {
+    let starts = [0.0, 31.0, 59.0, 90.0, 120.0, 151.0, 181.0];
+    let months = |months: Range<usize>, stamp: f64, has_bounds: bool| {
+        let edges = || months.clone().map(|month| [starts[month], starts[month + 1]]);
+        let bounds = edges().flatten().map(|day| day * DAY).filter(|_| has_bounds).collect();
+        vec![Coord { bounds, ..days(&edges().map(|[start, end]| start + stamp * (end - start)).collect::<Vec<_>>()) }]
+    };
+    for (ours, theirs, has_bounds) in [(0.0, 0.5, false), (0.9, 0.0, false), (1.0, 0.0, true), (0.0, 1.0, true)] {
+        let twice = vec![("a", months(0..4, ours, has_bounds)), ("b", months(2..6, theirs, has_bounds))];
+        refused(twice.clone(), &["a (", "overlaps b (", "--overlap"]);
+        let later = with_winner(Winner::Later, twice).unwrap();
+        assert_eq!(origins(&later), [(0, 0), (0, 1), (1, 0), (1, 1), (1, 2), (1, 3)]);
+        let once = vec![("a", months(0..3, ours, has_bounds)), ("b", months(3..6, theirs, has_bounds))];
+        let once = fitted(&[], once).unwrap();
+        assert_eq!(once.source.grid.shape, [6]);
+        assert!(once.source.grid.coords[0].labels.numbers().unwrap().is_sorted_by(|a, b| a < b));
+    }
+    let lone = fitted(&[], vec![("a", months(0..1, 1.0, true)), ("b", months(1..2, 0.0, true))]).unwrap();
+    assert_eq!(labels(&lone, "time"), ["1970-01-16T12:00:00", "1970-02-15"]);
+    let members = vec![("r1/a", months(0..6, 0.0, false)), ("r2/a", months(0..6, 0.5, false))];
+    assert_eq!(fitted(&[], members).unwrap().source.grid.describe(), "member: 2, time: 6");
+}
+
+#[test]
+fn steps_of_thirty_days_are_not_months() {
+    let files = vec![("a", vec![days(&[-120.0, -90.0, -60.0, -30.0, 0.0])]), ("b", vec![days(&[30.0, 60.0])])];
+    assert_eq!(fitted(&[], files).unwrap().source.grid.shape, [7]);
+}
+
+#[test]
+fn one_meridian_under_two_numbers_is_refused() {
+    let lon = |labels: &[f64]| vec![numbers("lon", &["lon"], &[labels.len()], labels, "degrees_east")];
+    refused(vec![("a", lon(&[-90.0, 0.0])), ("b", lon(&[90.0, 180.0, 270.0]))], &["-90 in a", "270 in b"]);
+    assert!(fitted(&[], vec![("a", lon(&[-90.0, 0.0])), ("b", lon(&[90.0, 180.0]))]).is_ok());
 }
 
 #[test]

@@ -8,6 +8,7 @@ use dunlin_common::plan::{Crop, Orientation, PartRef, PieceRange, Source};
 use super::Fitted;
 use crate::number_of;
 
+#[derive(Clone)]
 pub struct Tile {
     pub part: PartRef,
     /// In its part's listing.

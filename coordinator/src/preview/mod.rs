@@ -276,6 +276,9 @@ impl Walk<'_> {
         let grouping = cut.across(across.as_ref())?;
         let moves = self.moves.tree(&cut, &grouping, self.planned.plan.commutative.contains(&body.block));
         let (construct, value) = match across {
+            Some(across) if across.open_dim().is_some() => {
+                (format!("tree across {}", across.dims.join(",")), Known::Nothing)
+            }
             Some(Across { dims, .. }) => (
                 format!("tree across {}", dims.join(",")),
                 Known::Spread(Spread { cut: grouping.cut, is_unreduced: false }),

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value, grid};
+use dunlin_common::{Array, Coord, Error, Grid, Labels, Layout, Result, Value, grid};
 
 use super::{text_order, wanted};
 use crate::{Args, Run, align, arithmetic};
@@ -61,6 +61,37 @@ pub fn outer(args: Args, merge: Binary) -> Result<Value> {
     assemble(&merged, [a, b], &union, &along)
 }
 
+/// The groups that any of these values or layouts has, as a layout of one dimension.
+pub fn all_groups(values: &[Value], by: &str) -> Result<Value> {
+    let mut all: Option<Grid> = None;
+    for value in values {
+        let grid =
+            if let Value::Layout(layout) = value { layout.grid.clone() } else { first_array(value)?.grid().clone() };
+        let own = grid.without(&Vec::from_iter(1..grid.dims.len()));
+        let known = all.take().unwrap_or_else(|| own.clone());
+        let union = union(grid_labels(&known, by)?, grid_labels(&own, by)?)?;
+        all = Some(Grid { shape: vec![union.len()], coords: joined_coords([&known, &own], &union), dims: own.dims });
+    }
+    Ok(Value::Layout(Layout { grid: all.unwrap_or_default().into(), units: None }))
+}
+
+/// With all of `groups`, and missing values in those that it lacked.
+pub fn padded(value: &Value, groups: &Grid) -> Result<Value> {
+    by_field(value, value, &|field, _| {
+        let (field, by) = (field.array()?, groups.dims.first().map_or("", String::as_str));
+        let union = union(grid_labels(groups, by)?, labels(&field, by)?)?;
+        let grid = field.grid().without(&[0]).behind(groups)?;
+        let mut values = vec![f64::NAN; grid::allocatable(&grid.shape)?];
+        for sides in union {
+            if let [Some(place), Some(own)] = sides {
+                let own = slab(&field, own);
+                values[place * own.len()..][..own.len()].copy_from_slice(own);
+            }
+        }
+        Array::new(grid, values, field.units).map(Value::Array)
+    })
+}
+
 fn first_array(value: &Value) -> Result<Array> {
     match value {
         Value::Record(record) if !record.0.is_empty() => first_array(&record.0[0].1),
@@ -70,7 +101,10 @@ fn first_array(value: &Value) -> Result<Array> {
 
 /// The labels of a grouped array's first dimension.
 pub fn labels<'a>(x: &'a Array, by: &str) -> Result<&'a Coord> {
-    let grid = x.grid();
+    grid_labels(x.grid(), by)
+}
+
+fn grid_labels<'a>(grid: &'a Grid, by: &str) -> Result<&'a Coord> {
     grid.own_coord(by).filter(|_| grid.axis(by) == Some(0)).map(|coord| &**coord).ok_or_else(|| {
         Error::invalid(format!("an array ({}) does not have the groups of `{by}` first", grid.describe()))
             .remedy(format!("make it with a reduction that has `by: \"{by}\"`"))

@@ -9,7 +9,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use dunlin_common::calendar::Calendar;
-use dunlin_common::date_parts::{PARTS, Part, SEASONS};
+use dunlin_common::date_parts::{PARTS, Part, season_of};
 use dunlin_common::table::{self, COLUMN, ROW};
 use dunlin_common::{Array, Coord, Error, Grid, Labels, Layout, Result, Value, grid, text};
 
@@ -156,11 +156,7 @@ fn number_places(numbers: &[f64]) -> (Vec<u32>, Vec<f64>) {
 
 /// Alphabetical, except that seasons, alone or as in `1981-DJF`, go by time.
 fn text_order(a: &str, b: &str) -> Ordering {
-    let as_season = |text: &str| {
-        let (season, rest) = SEASONS.iter().enumerate().find_map(|(at, name)| Some((at, text.strip_suffix(name)?)))?;
-        Some((if rest.is_empty() { 0 } else { rest.strip_suffix('-')?.parse::<i64>().ok()? }, season))
-    };
-    as_season(a).cmp(&as_season(b)).then_with(|| a.cmp(b))
+    season_of(a).cmp(&season_of(b)).then_with(|| a.cmp(b))
 }
 
 /// What a `tree` needs to know of a grouped reduction, and what its user should.

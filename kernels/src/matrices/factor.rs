@@ -53,7 +53,11 @@ impl Factor {
         Self { r: triangle.finish(), rows: self.rows + other.rows, gaps: self.gaps + other.gaps }
     }
 
-    fn value(self, columns: &Grid, units: &Units, split: bool) -> Result<Value> {
+    fn value(mut self, columns: &Grid, units: &Units, split: bool) -> Result<Value> {
+        // The signs that reflections leave depend on the cut.
+        for (at, mut row) in self.r.rows_mut().into_iter().enumerate().filter(|(at, row)| row.get(*at) < Some(&0.0)) {
+            row.slice_mut(s![at..]).mapv_inplace(|x| -x);
+        }
         if !self.r.iter().all(|x| x.is_finite()) {
             return Err(infinite());
         }

@@ -72,13 +72,17 @@ pub fn windows(whole: &Grid, piece: &Grid) -> Result<Vec<Range<usize>>> {
 }
 
 pub fn part_of(args: Args) -> Result<Value> {
-    let x = args.get(1).array()?;
-    let mut windows = windows(x.grid(), &args.get(0).layout()?.grid)?.into_iter().enumerate();
+    within(args.get(1).array()?, &args.get(0).layout()?.grid).map(Value::Array)
+}
+
+/// The part of `x` that a piece covers.
+pub fn within(x: Array, piece: &Grid) -> Result<Array> {
+    let mut windows = windows(x.grid(), piece)?.into_iter().enumerate();
     let narrow = |x: Array, (axis, window): (usize, Range<usize>)| match window.len() == x.grid().shape[axis] {
         true => Ok(x),
         false => x.slice(axis, window),
     };
-    windows.try_fold(x, narrow).map(Value::Array)
+    windows.try_fold(x, narrow)
 }
 
 fn items(value: &Value) -> &[Value] {

@@ -159,8 +159,12 @@ impl Reader {
             let mut grid = fits.then(|| Grid::clone(array.grid())).ok_or_else(malformed)?;
             grid.pick(crop.axis, &crop.stretches);
             array = array.pick(crop.axis, &crop.stretches, grid)?;
-            // A selection may have renumbered longitudes.
-            array = planned.own_coord(&planned.dims[crop.axis]).into_iter().fold(array, Array::with_coord);
+        }
+        // A selection may have renumbered longitudes.
+        for ours in planned.coords.iter().filter(|coord| coord.is_longitude()) {
+            if array.grid().coord(&ours.name).is_some_and(|own| own.has_meridians_of(ours)) {
+                array = array.with_coord(ours);
+            }
         }
         let agrees =
             |dim: &String| planned.own_coord(dim).zip(array.grid().own_coord(dim)).is_none_or(|(a, b)| a.matches(b));

@@ -4,6 +4,7 @@ mod contents;
 mod coords;
 pub mod packing;
 pub mod time;
+mod traits;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -201,7 +202,8 @@ pub fn describe(file: &DataFile, container: &dyn Container, wanted: Option<&str>
     grid.coords = survey.coords(&data, &grid)?;
     grid.check().map_err(|error| error.remedy("give each dimension of the variable a name of its own"))?;
     let (variable, units) = (name_of(&data.variable).into(), data.text("units"));
-    let form = Form { variable, dims: grid.dims, units, ..Form::default() };
+    let traits = survey.traits(&data, &grid)?;
+    let form = Form { variable, dims: grid.dims, units, traits, ..Form::default() };
     Ok(Variable { form, shape: grid.shape, coords: grid.coords, source, warnings: survey.warnings })
 }
 

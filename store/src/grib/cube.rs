@@ -108,7 +108,7 @@ pub fn assemble(fields: &[&Field]) -> Result<Variable> {
         shape.push(len);
     }
     let form =
-        Form { variable: clash::title(first), dims, units: first.parameter.units.map(Into::into), columns: Vec::new() };
+        Form { variable: clash::title(first), dims, units: first.parameter.units.map(Into::into), ..Form::default() };
     let source = Source::Grib(Cube { shape: shape.clone(), outer, scanning: geometry.scanning(), fields: placed });
     Ok(Variable { form, shape, coords, source, warnings: uneven_ranges(&timings).into_iter().collect() })
 }

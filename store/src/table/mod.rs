@@ -16,7 +16,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use dunlin_common::calendar::Calendar;
-use dunlin_common::pieces::Form;
+use dunlin_common::pieces::{Form, Trait};
 use dunlin_common::table::{Cells, Column, ROW, position};
 use dunlin_common::{Coord, Error, Labels, Result, Set};
 use parking_lot::Mutex;
@@ -79,6 +79,7 @@ struct Found {
     /// For each block, the rows that are kept.
     rows: Vec<usize>,
     storage: Storage,
+    traits: Vec<Trait>,
     warnings: Vec<String>,
 }
 
@@ -89,7 +90,7 @@ pub fn format_name(head: &[u8]) -> Option<&'static str> {
 
 pub fn describe(file: &DataFile, head: &[u8], wanted: Wanted<'_>) -> Result<Variable> {
     let settings = csv::Settings::parse(&wanted.options.csv)?;
-    let Found { names, used, rows, storage, warnings } = if parquet::recognises(head) {
+    let Found { names, used, rows, storage, traits, warnings } = if parquet::recognises(head) {
         parquet::index(file, wanted)?
     } else {
         csv::index(file, head, wanted, settings)?
@@ -111,7 +112,13 @@ pub fn describe(file: &DataFile, head: &[u8], wanted: Wanted<'_>) -> Result<Vari
     let names = columns.iter().map(|column| &*column.name).collect::<Vec<_>>().join("\n");
     let table = Table { names, fields, filter, row_ends, storage };
     Ok(Variable {
-        form: Form { variable: wanted.variable.unwrap_or("").into(), dims: vec![ROW.into()], units: None, columns },
+        form: Form {
+            variable: wanted.variable.unwrap_or("").into(),
+            dims: vec![ROW.into()],
+            units: None,
+            columns,
+            traits,
+        },
         shape: vec![table.rows()],
         coords: Vec::new(),
         source: Source::Table(Box::new(table)),

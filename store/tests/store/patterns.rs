@@ -58,8 +58,8 @@ fn links_count_once_and_nothing_is_skipped() {
     symlink("..", folder.join("a/up")).unwrap();
     assert_eq!(files(folder, "**/*.nc"), ["a/x.nc"]);
     std::fs::write(folder.join("a/y10.nc"), "").unwrap();
-    std::fs::write(folder.join("a/y9.nc"), b"GRIB\0\0\0\x02").unwrap();
-    assert!(error_of(index(folder, "a/*.nc")).starts_with("y9.nc: the file is GRIB"));
+    std::fs::write(folder.join("a/y9.nc"), b"BUFR\0\0\0\x02").unwrap();
+    assert!(error_of(index(folder, "a/*.nc")).starts_with("y9.nc: the file is BUFR"));
     symlink("unmounted", folder.join("b")).unwrap();
     assert!(error_of(index(folder, "*/x.nc")).contains("/b: this link leads nowhere"));
 }

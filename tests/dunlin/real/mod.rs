@@ -22,4 +22,5 @@ mod selection;
 mod sharing;
 mod statistics;
 mod tls;
+mod traps;
 mod watching;

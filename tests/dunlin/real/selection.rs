@@ -45,6 +45,23 @@ fn longitudes_across_the_meridian_run_from_the_west() {
 }
 
 #[test]
+fn longitudes_run_from_the_west_wherever_they_are_cut() {
+    let (shell, whole) = (Shell::new(), cube(&mut Rng::with_seed(1), [1, 1, 144], 0.0));
+    let select = "workflow w(data: distributed) { return (copy: select(data, \"lon=-7.5..2.5\")) }";
+    shell.save("copy.flow", COPY);
+    shell.save("select.flow", select);
+    for seam in [1, 70, 142] {
+        write(&whole.slice(2, 0..seam).unwrap(), &shell.path("data/a.nc"));
+        write(&whole.slice(2, seam..144).unwrap(), &shell.path("data/b.nc"));
+        for args in [&["copy.flow", "data=data/*", "--select", "lon=-7.5..2.5"][..], &["select.flow", "data=data/*"]] {
+            let got = shell.output(&shell.run(args), "copy");
+            assert_eq!(got.values(), [141, 142, 143, 0, 1].map(|at| whole.values()[at]), "{seam} {args:?}");
+            assert_eq!(got.grid().coord("lon").unwrap().labels.numbers().unwrap()[..], [-7.5, -5.0, -2.5, 0.0, 2.5]);
+        }
+    }
+}
+
+#[test]
 fn pieces_outside_a_selection_are_never_opened() {
     let (sites, whole) = (federation(), cube(&mut Rng::with_seed(2), [9, 2, 2], 0.0));
     deal(&sites, "tas", "nc", &[0..3, 3..6, 6..9].map(|days| whole.slice(0, days).unwrap()), |piece| piece);

@@ -19,8 +19,9 @@ mod text;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use dunlin_common::pieces::Trait;
 use dunlin_common::table::Cells;
-use dunlin_common::text::{count, list};
+use dunlin_common::text::count;
 use dunlin_common::{Error, Labels, Result};
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -134,8 +135,8 @@ pub(super) fn index(file: &DataFile, head: &[u8], wanted: Wanted<'_>, settings: 
         parsed.columns = used.iter().zip(&tallies).map(kept).collect();
         csv.parsed = Arc::new(parsed);
     }
-    warnings.extend(units_warning(&layout, &used));
-    Ok(Found { names: header.names, used, rows, storage: Storage::Csv(csv), warnings })
+    let traits = units(&layout, &header.names, &used);
+    Ok(Found { names: header.names, used, rows, storage: Storage::Csv(csv), traits, warnings })
 }
 
 /// Where a block ends, and what it holds.
@@ -198,12 +199,14 @@ fn row_warnings(blocks: &[Sorted]) -> impl Iterator<Item = String> {
     left_out.into_iter().chain(doubtful)
 }
 
-/// A piece has one unit at most, and files that are joined may well be in different ones.
-fn units_warning(layout: &Layout, used: &[(Use, Field)]) -> Option<String> {
+/// What a row of units says of the columns of numbers.
+fn units(layout: &Layout, names: &[String], used: &[(Use, Field)]) -> Vec<Trait> {
     let numbers = used.iter().filter(|(_, field)| field.cells == Cells::Numbers);
-    let units: Vec<&String> =
-        numbers.filter_map(|(column, _)| layout.units.get(column.at)).filter(|units| !units.is_empty()).collect();
-    (!units.is_empty()).then(|| format!("its row of units ({}) is not compared with other files'", list(&units)))
+    let stated = |(Use { at, .. }, _): &(Use, Field)| {
+        let units = layout.units.get(*at).filter(|units| !units.is_empty())?;
+        Some(Trait::units_of(&names[*at], units.trim_matches(['(', ')', '[', ']'])))
+    };
+    numbers.filter_map(stated).collect()
 }
 
 impl Csv {

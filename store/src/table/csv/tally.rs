@@ -14,7 +14,24 @@ use crate::table::{EXACT_END, Field, Spelling};
 /// Nines, the limits of 16 and 32 bits, and the fill values of CMIP and NetCDF.
 const SENTINELS: [f64; 12] =
     [99.9, 99.99, 999.0, 999.9, 999.99, 9999.0, 9999.9, 9999.99, 99_999.0, 99_999.9, 999_999.0, 9_999_999.0];
-const OTHER_SENTINELS: [f64; 8] = [-99.0, -32_767.0, -32_768.0, -2_147_483_647.0, -2_147_483_648.0, 1e20, 1e30, -1e30];
+/// Beside the nines, some networks write these for a trace, or for a value that was not taken.
+const OTHER_SENTINELS: [f64; 15] = [
+    -99.0,
+    -888.0,
+    -777.0,
+    8888.0,
+    -8888.0,
+    7777.0,
+    -7777.0,
+    -6999.0,
+    -32_767.0,
+    -32_768.0,
+    -2_147_483_647.0,
+    -2_147_483_648.0,
+    1e20,
+    1e30,
+    -1e30,
+];
 const NETCDF_FILL: std::ops::Range<f64> = 9.96e36..9.97e36;
 
 /// Of each of these, the first cell is remembered.

@@ -75,7 +75,7 @@ pub(super) fn index(file: &DataFile, wanted: Wanted<'_>) -> Result<Found> {
         let kept = |block| Ok(filter.mask(&open, block, &[])?.0.iter().filter(|&&kept| kept).count());
         (0..open.blocks.len()).into_par_iter().map(kept).collect::<Result<_>>()?
     };
-    Ok(Found { names: header.names, used, rows, storage: Storage::Parquet(parquet), warnings })
+    Ok(Found { names: header.names, used, rows, storage: Storage::Parquet(parquet), traits: Vec::new(), warnings })
 }
 
 fn footer(file: &DataFile) -> Result<ParquetMetaData> {

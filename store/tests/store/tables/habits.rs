@@ -71,7 +71,7 @@ fn headers() {
             "",
             "site: 'a' 'b'; mm: 1 2 ! taken as the header",
         ),
-        ("Rain,,\n,,\nsite,x,y\n,mm,°C\na,1,2\n", "", "", "site: 'a'; x: 1; y: 2 ! units (mm, °C)"),
+        ("Rain,,\n,,\nsite,x,y\n,mm,°C\na,1,2\n", "", "", "site: 'a'; x: 1; y: 2"),
         ("s,x,y,z\na,1,,\ns,x,y,z\nb,2,3,4\n", "#x", "", "x: 1 2"),
         ("Station,Oxford\nLatitude,51.7\nday,t\n2020-01-01,1\n2020-01-02,2\n", "#t", "", "t: 1 2"),
         ("Latitude,51.7\nsite,t\na,1\nb,2\n", "#t", "", "t: 1 2 ! taken as the header"),
