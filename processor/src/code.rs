@@ -8,6 +8,8 @@ use dunlin_kernels::{Kernel, Reduction};
 pub struct Code {
     pub kernels: Vec<&'static Kernel>,
     pub blocks: Vec<Layout>,
+    /// The workflow's own slots that a loop reads.
+    pub looped: Vec<Slot>,
 }
 
 pub struct Layout {
@@ -42,7 +44,9 @@ impl Code {
         };
         let kernels: Vec<_> = program.functions.iter().map(find).collect::<Result<_>>()?;
         let blocks = program.blocks.iter().map(|block| Layout::new(program, block, &kernels)).collect();
-        Ok(Self { kernels, blocks })
+        let loops = program.blocks[program.entry()].ops.iter().filter(|op| matches!(op.kind, OpKind::While { .. }));
+        let looped = loops.flat_map(|op| op.kind.closures()).flat_map(|body| body.captures.iter().copied()).collect();
+        Ok(Self { kernels, blocks, looped })
     }
 }
 

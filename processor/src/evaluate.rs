@@ -36,13 +36,18 @@ impl Supplies {
 impl Job {
     /// Whether the value was made before this round of a loop, so that later rounds want it too.
     pub fn outlives_round(&self, recipe: &Recipe) -> bool {
-        let fits = !matches!(recipe.method, Method::Source(index) if !self.run.sources[index].fits_in_cache);
-        fits && !recipe.stage.is_within(&self.round)
+        self.fits(recipe) && !recipe.stage.is_within(&self.round)
     }
 
-    /// Only the last of a chain of values from before the round is worth keeping.
+    fn fits(&self, recipe: &Recipe) -> bool {
+        !matches!(recipe.method, Method::Source(index) if !self.run.sources[index].fits_in_cache)
+    }
+
+    /// Only the last of a chain of values from before the round is worth keeping. What a loop reads
+    /// is kept from its first use to its last, so that passes before and after the loop share one reading.
     pub fn keeps(&self, consumer: &Recipe, input: &Recipe) -> bool {
-        consumer.stage.is_within(&self.round) && self.outlives_round(input)
+        let is_looped = matches!(input.stage.0[..], [slot] if self.run.code.looped.contains(&slot));
+        (is_looped && self.fits(input)) || (consumer.stage.is_within(&self.round) && self.outlives_round(input))
     }
 
     pub fn cached(&self, recipe: &Recipe, piece: usize) -> Option<Value> {

@@ -60,7 +60,7 @@ impl Pieces {
         Ok(Self {
             source: source.clone(),
             cut: Arc::new(cut),
-            fits_in_cache: share_bytes <= CACHE_BYTES_MAX / 2,
+            fits_in_cache: share_bytes <= CACHE_BYTES_MAX / 16 * 15,
             parts,
             kept,
             firsts,
