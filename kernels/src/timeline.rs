@@ -56,6 +56,11 @@ pub fn date_part(args: Args) -> Result<Value> {
 fn scale(grid: &Grid, name: &str) -> Result<Arc<Coord>> {
     let named = table::position(name, grid.coords.iter().map(|coord| &*coord.name)).map(|at| &grid.coords[at]);
     let coord = match grid.dates_along(name).or(named) {
+        // Row numbers would pass for the dates that were meant.
+        Some(coord) if coord.name == ROW => {
+            return Err(Error::invalid("the table has no single column of dates to place its rows by")
+                .remedy("choose one with the numbers, as in `GLOB#date,temp`"));
+        }
         Some(coord) => coord.clone(),
         None => Coord::along(name, Labels::Positions(0..grid.shape[grid.require_axis(name)?])).into(),
     };
@@ -113,7 +118,8 @@ pub fn within(args: Args) -> Result<Value> {
 
 pub fn check_within(args: Args) -> Result<Value> {
     // Only a table's pieces have its dates.
-    let Some((coord, condition)) = period(args)?.filter(|(coord, _)| coord.name != ROW) else {
+    let is_table = args.get(1).text()? == ROW;
+    let Some((coord, condition)) = (if is_table { None } else { period(args)? }) else {
         return Ok(Value::Text("".into()));
     };
     condition.stretches(&coord)?;

@@ -45,7 +45,9 @@ impl Key {
             return timeline::dates(grid, by).map(|(dates, calendar)| Self::Dates(dates.clone(), calendar, part));
         }
         let own = coords.iter().map(|coord| &coord.name).chain(columns(grid)).map(String::as_str);
-        let choices: Vec<&str> = own.chain(PARTS.map(|(name, _)| name)).collect();
+        let mut choices: Vec<&str> = own.collect();
+        let parts: Vec<&str> = PARTS.iter().map(|(name, _)| *name).filter(|name| !choices.contains(name)).collect();
+        choices.extend(parts);
         Err(Error::invalid(format!("there is no `{by}` to group by"))
             .remedy(text::choose_from(by, "choices", &choices)))
     }

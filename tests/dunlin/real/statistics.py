@@ -10,6 +10,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import scipy.stats
 import xarray as xr
 
@@ -201,7 +202,7 @@ def one_cut(seed):
     compare("covariance", "covariance", covariance, second, "ddof=0")
     compare("correlation", "correlation", correlation, second)
     compare("histogram", "histogram", histogram, "bins=3", "low=260", "high=290")
-    for name, beyond, threshold in [("count_above", np.greater, "283.15 K"), ("count_below", np.less, "283.15")]:
+    for name, beyond, threshold in [("count_above", np.greater, "10 degC"), ("count_below", np.less, "283.15")]:
 
         def count(x, _, w, dims, beyond=beyond):
             return reference("count", x.where(beyond(x, 283.15)), w, dims)
@@ -355,4 +356,29 @@ def particulars():
         assert run("trend", odd)[0]["intercept"].units == units, units
 
 
-{"cuts": cuts, "cautions": cautions, "particulars": particulars}[PART]()
+def tables():
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame(
+        {
+            "station": rng.choice(["b", "a", "Zed", "c10", "c9", None], 200),
+            "date": pd.Timestamp("1999-11-01") + pd.to_timedelta(rng.integers(0, 800, 200), "D"),
+            "height": rng.choice([100, 2, 10, np.nan], 200),
+            "temp": np.where(rng.random(200) < 0.2, np.nan, rng.normal(size=200)),
+        }
+    )
+    (LAPTOP / "table").mkdir()
+    for number, ends in enumerate(itertools.pairwise([0, 0, 3, 90, 200])):
+        table[slice(*ends)].to_csv(LAPTOP / f"table/{number}.csv", index=False)
+    keys = [table.station, table.height, table.date.dt.year.rename("year")] * 2
+    for name, key in zip(STATISTICS, keys, strict=True):
+        numbers = [column for column in ("height", "temp") if column != key.name]
+        want = table.groupby(key)[numbers].agg(name, **({"ddof": 0} if name == "std" else {}))
+        want = xr.DataArray(want.values, {key.name: want.index.to_numpy(), "column": numbers})
+        same(run(name, "data=table/*.csv", f"by={key.name}")[0][name], want, (name, key.name))
+    years = (table.date - pd.Timestamp("1970")).dt.days.values / 365.2425
+    want = regression(xr.DataArray(table.temp.values), years)["slope"]
+    same(run("trend", "data=table/*.csv")[0]["slope"].sel(column="temp"), want, "a table's trend")
+    refused("column of dates", "trend", "data=table/*.csv#temp,height")
+
+
+{"tables": tables, "cuts": cuts, "cautions": cautions, "particulars": particulars}[PART]()

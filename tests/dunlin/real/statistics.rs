@@ -26,3 +26,8 @@ fn incomplete_groups_and_unweighted_latitudes_warn() {
 fn results_compose_and_weights_fit_by_coordinates() {
     check("particulars", &[&Shell::new()]);
 }
+
+#[test]
+fn tables_are_grouped_by_texts_numbers_and_dates() {
+    check("tables", &[&Shell::new()]);
+}
