@@ -102,6 +102,25 @@ impl Coord {
         Some(self.bounds.as_chunks().0.iter().zip(&*labels).map(middle).collect())
     }
 
+    /// For forecasts from these times, the `valid_time` of each step, if those are in hours. One time
+    /// and step have none, since files would then be joined along it.
+    pub fn valid_time(&self, step: &Self) -> Option<Self> {
+        let (times, steps) = (self.labels.numbers()?, step.labels.numbers()?);
+        let (dims, shape) = ([&self.dims[..], &step.dims].concat(), [&self.shape[..], &step.shape].concat());
+        let is_forecast = self.calendar.is_some() && units::same(step.attr("units")?, "hours");
+        if !is_forecast || dims.is_empty() || step.dims.iter().any(|dim| self.dims.contains(dim)) {
+            return None;
+        }
+        crate::grid::allocatable(&shape).ok()?;
+        let labels = times.iter().flat_map(|time| steps.iter().map(move |step| time + (step * 3600.0).round()));
+        let attrs = vec![("units".into(), self.attr("units")?.into()), ("standard_name".into(), "time".into())];
+        Some(Self {
+            name: "valid_time".into(),
+            attrs,
+            ..self.relabelled(dims, shape, Labels::Numbers(labels.collect()))
+        })
+    }
+
     pub fn is_latitude(&self) -> bool {
         self.is_geographic("degrees_north", ["latitude", "lat"])
     }

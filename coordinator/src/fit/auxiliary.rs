@@ -58,6 +58,11 @@ pub fn assemble(layout: &Layout<'_>, warnings: &mut Vec<String>) -> Result<Vec<A
         }
         warnings.push(format!("the coordinate `{name}` is left out, as {first} and {file} disagree on it"));
     }
+    // Files of one forecast step each are dated only once they are put together.
+    let find = |name: &str| layout.grid.coords.iter().chain(&coords).find(|coord| coord.name == name);
+    if let (None, Some(time), Some(step)) = (find("valid_time"), find("time"), layout.grid.own_coord("step")) {
+        coords.extend(time.valid_time(step).map(|valid| Arc::new(valid.transposed(&layout.grid.dims))));
+    }
     Ok(coords)
 }
 

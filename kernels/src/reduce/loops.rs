@@ -114,13 +114,7 @@ pub fn add_runs<R: Rule<N>, const N: usize, const K: usize>(
         let (cell, run) = (first + index * stride, part(inputs, index * len..(index + 1) * len));
         let mut state = Lanes::<N, 1>::load(planes, cell).state(0);
         for start in (0..wide).step_by(PART_VALUES) {
-            let mut lanes = Lanes(R::EMPTY.map(|number| [number; LANES]));
-            let count = (wide - start).min(PART_VALUES) / LANES;
-            let rows: [&[[f64; LANES]]; K] = from_fn(|input| &run[input][start..].as_chunks().0[..count]);
-            for (row, values) in rows[0].iter().enumerate() {
-                lanes.add::<R, K>(from_fn(|input| if input == 0 { &values[..] } else { &rows[input][row][..] }));
-            }
-            lanes.update(|state, _| R::settle(state));
+            let lanes = add_lanes::<R, N, K>(part(run, start..wide.min(start + PART_VALUES)));
             let pair = |lane| R::merge(lanes.state(lane), lanes.state(lane + 4));
             let all = R::merge(R::merge(pair(0), pair(2)), R::merge(pair(1), pair(3)));
             state = R::settle(R::merge(state, all));
@@ -130,6 +124,20 @@ pub fn add_runs<R: Rule<N>, const N: usize, const K: usize>(
         }
         Lanes(state.map(|number| [number])).store(planes, cell);
     }
+}
+
+/// Deals the inputs out to lanes. Only as a function of its own is this sure to be vectorised.
+#[multiversion(targets = "simd")]
+#[inline(never)]
+fn add_lanes<R: Rule<N>, const N: usize, const K: usize>(inputs: Inputs<K>) -> Lanes<N, LANES> {
+    let mut lanes = Lanes(R::EMPTY.map(|number| [number; LANES]));
+    let mut at = 0;
+    while at + LANES <= inputs[0].len() {
+        lanes.add::<R, K>(part(inputs, at..at + LANES));
+        at += LANES;
+    }
+    lanes.update(|state, _| R::settle(state));
+    lanes
 }
 
 /// Adds each value's weight to its bin's count. A bin includes its lower edge, and the last both.

@@ -105,7 +105,7 @@ impl Rule<4> for Spread {
     #[inline(always)]
     fn add<const K: usize>([n, pivot, sum, squares]: [f64; 4], cell: [f64; K]) -> [f64; 4] {
         let (x, (counts, weight)) = (cell[0], weigh(cell, 1));
-        let pivot = if (n == 0.0) & counts & is_finite(x) { x } else { pivot };
+        let pivot = if (n == 0.0) & (K == 1 || counts) & is_finite(x) { x } else { pivot };
         let deviation = only_if(counts, x - pivot);
         let share = weighted::<K>(deviation, weight, 1);
         [n + weight, pivot, sum + share, squares + share * deviation]

@@ -99,9 +99,8 @@ pub fn assemble(fields: &[&Field]) -> Result<Variable> {
 
     let mut coords: Vec<Arc<Coord>> = axes.iter().map(|axis| Arc::new(axis.coord.clone())).collect();
     coords.extend(geometry.coords().map_err(|error| first.blame(&error))?);
-    coords.extend(
-        [valid_time(&time.coord, &step.coord), other_side(&level, &levels)].into_iter().flatten().map(Arc::new),
-    );
+    coords
+        .extend([time.coord.valid_time(&step.coord), other_side(&level, &levels)].into_iter().flatten().map(Arc::new));
     let outer = dims.len();
     for (dim, len) in geometry.dims() {
         dims.push(dim.into());
@@ -141,16 +140,6 @@ fn level_attributes(kind: &str) -> Vec<(&'static str, &'static str)> {
     };
     attrs.push(("axis", "Z"));
     attrs
-}
-
-/// A file of one time and step has none, since files would then be joined along it.
-fn valid_time(time: &Coord, step: &Coord) -> Option<Coord> {
-    let (times, steps) = (time.labels.numbers()?, step.labels.numbers()?);
-    let labels = times.iter().flat_map(|time| steps.iter().map(move |step| time + (step * 3600.0).round())).collect();
-    let (dims, shape) = ([&time.dims[..], &step.dims].concat(), [&time.shape[..], &step.shape].concat());
-    let attrs = attributes(&[("units", time.attr("units")?), ("standard_name", "time")]);
-    let coord = Coord { name: "valid_time".into(), attrs, ..time.relabelled(dims, shape, Labels::Numbers(labels)) };
-    Some(coord).filter(|coord| !coord.dims.is_empty())
 }
 
 /// For layers, the side that does not label them, by which files with other layers are noticed.

@@ -351,6 +351,13 @@ def particulars():
         "regions",
     )
 
+    # A forecast, a step to a file, is dated by when it is valid.
+    start = times("1999-12-31T12:00", 1, "D")[0]
+    steps = [data[0, at].assign_coords(time=start, step=((), 6.0 * at, {"units": "hours"})) for at in range(4)]
+    got = run("mean", "data=" + save("steps", [step.drop_vars("member") for step in steps]), "by=year")[0]["mean"]
+    want = xr.concat([data[0, :2].mean("time"), data[0, 2:4].mean("time")], "year").assign_coords(year=[1999, 2000])
+    same(got, want, "forecast steps")
+
     for units in ["kg m-2 s-1", "kg kg-1", "1e-3", "%", "degrees C", "(0 - 1)"]:
         odd = "data=" + save("odd", cut(rng, data.assign_attrs(units=units), ["time"]))
         assert run("trend", odd)[0]["intercept"].units == units, units
