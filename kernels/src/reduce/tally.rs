@@ -1,6 +1,7 @@
 //! The running states for a stretch of a result's cells, and how a block reaches them.
 
 use std::array::from_fn;
+use std::hint::black_box;
 use std::ops::Range;
 
 use super::loops::{self, Inputs};
@@ -131,7 +132,10 @@ impl Tally {
     }
 
     fn empty<R: Rule<N>, const N: usize>(kind: Kind, cells: Range<usize>) -> Self {
-        let mut tally = Self { kind, numbers: vec![0.0; N * Self::plane_len(&cells)], cells };
+        // Fresh zeros that are read before they are written fault twice, and stop the other cores.
+        let mut numbers = Vec::new();
+        numbers.resize(N * Self::plane_len(&cells), black_box(0.0));
+        let mut tally = Self { kind, numbers, cells };
         for (plane, number) in tally.planes_mut::<N>().into_iter().zip(R::EMPTY).filter(|&(_, number)| number != 0.0) {
             plane.fill(number);
         }
