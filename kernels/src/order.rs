@@ -1,6 +1,7 @@
 //! Order statistics without sorting or gathering: counting values below limits narrows a bracket
 //! round the wanted rank, and the few values within it then settle it exactly.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value, grid, units};
@@ -17,6 +18,10 @@ const RANK: &str = "rank";
 
 /// The cells whose limits and counts stay in cache while samples pass by.
 const TILE_CELLS: usize = 64;
+/// So many samples of a tile stay in the first cache.
+const ROWS: usize = 64;
+
+type Row = [f64; TILE_CELLS];
 
 /// A sample of values for each cell, and bounds for each cell, which may have dimensions of their own.
 struct Samples {
@@ -77,34 +82,108 @@ pub fn count_less(args: Args) -> Result<Value> {
     Array::new(samples.grid, counts, None).map(Value::Array)
 }
 
-#[multiversion(targets = "simd")]
 fn count_tile(values: &[f64], limits: &[f64], cells: usize, first: usize, width: usize) -> Vec<f64> {
-    /// So many samples of a tile stay in the first cache.
-    const ROWS: usize = 64;
-    let mut counts = vec![0.0; limits.len() / cells * width];
-    let mut rows = Vec::new();
-    for samples in values.chunks(ROWS * cells.max(TILE_CELLS).next_multiple_of(cells)) {
-        rows.clear();
-        if width == TILE_CELLS {
-            samples.chunks(cells).for_each(|sample| rows.extend_from_slice(&sample[first..][..TILE_CELLS]));
-            for (limits, counts) in limits.chunks(cells).zip(counts.as_chunks_mut::<TILE_CELLS>().0) {
-                let limits: [f64; TILE_CELLS] = limits[first..][..TILE_CELLS].try_into().expect("a whole tile");
-                let mut below = [0u64; TILE_CELLS];
-                for row in rows.as_chunks::<TILE_CELLS>().0 {
-                    for cell in 0..TILE_CELLS {
-                        below[cell] += u64::from(row[cell] < limits[cell]);
-                    }
-                }
-                counts.iter_mut().zip(below).for_each(|(count, below)| *count += below as f64);
+    if width < TILE_CELLS {
+        return count_by_cell(values, limits, cells, first..first + width);
+    }
+    let limits: Vec<Row> = limits.chunks(cells).map(|limits| *row(limits, first)).collect();
+    count_by_row(values, &limits, cells, first).as_flattened().iter().map(|&count| count as f64).collect()
+}
+
+#[inline(always)]
+fn row(sample: &[f64], first: usize) -> &Row {
+    sample[first..].first_chunk().expect("a whole tile")
+}
+
+/// A bit for each of a tile's values that is at least `from` and less than `below`.
+#[inline(always)]
+fn within(values: &[f64], from: &[f64], below: &[f64]) -> u64 {
+    let (from, below) = (&from[..values.len()], &below[..values.len()]);
+    let mut bits = 0;
+    for cell in 0..values.len() {
+        bits |= u64::from((values[cell] >= from[cell]) & (values[cell] < below[cell])) << cell;
+    }
+    bits
+}
+
+#[inline(always)]
+fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then_some(bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
+/// Once a bracket is narrow, few values lie among a cell's limits. Only those are compared with all,
+/// having been moved up their cell's column to make few rows.
+#[multiversion(targets = "simd")]
+fn count_by_row(values: &[f64], limits: &[Row], cells: usize, first: usize) -> Vec<[u64; TILE_CELLS]> {
+    let ends = |pick: fn(f64, f64) -> f64| -> Row {
+        std::array::from_fn(|cell| limits.iter().map(|limits| limits[cell]).fold(f64::NAN, pick))
+    };
+    let (least, greatest) = (ends(f64::min), ends(f64::max));
+    let (mut counts, mut under) = (vec![[0; TILE_CELLS]; limits.len()], [0u64; TILE_CELLS]);
+    let (mut whole, mut moved, mut depths) = (Vec::with_capacity(ROWS), Vec::new(), [0; TILE_CELLS]);
+    for sample in values.chunks(cells) {
+        let row = row(sample, first);
+        let among = within(row, &least, &greatest);
+        if among.count_ones() as usize > TILE_CELLS / 4 {
+            whole.push(*row);
+        } else {
+            for cell in 0..TILE_CELLS {
+                under[cell] += u64::from(row[cell] < least[cell]);
             }
-            continue;
+            for cell in set_bits(among) {
+                if depths[cell] == moved.len() {
+                    moved.push([f64::NAN; TILE_CELLS]);
+                }
+                moved[depths[cell]][cell] = row[cell];
+                depths[cell] += 1;
+            }
         }
-        // Too few cells to fill the vectors, so each cell's samples do.
-        for cell in 0..width {
-            rows.clear();
-            rows.extend(samples.iter().skip(first + cell).step_by(cells));
-            for (limits, counts) in limits.chunks(cells).zip(counts.chunks_mut(width)) {
-                counts[cell] += rows.iter().filter(|&&value| value < limits[first + cell]).count() as f64;
+        if whole.len() == ROWS {
+            count_rows(&mut whole, limits, &mut counts);
+        }
+        if moved.len() == ROWS {
+            count_rows(&mut moved, limits, &mut counts);
+            depths = [0; TILE_CELLS];
+        }
+    }
+    count_rows(&mut whole, limits, &mut counts);
+    count_rows(&mut moved, limits, &mut counts);
+    for (limits, counts) in limits.iter().zip(&mut counts) {
+        (0..TILE_CELLS).filter(|&cell| !limits[cell].is_nan()).for_each(|cell| counts[cell] += under[cell]);
+    }
+    counts
+}
+
+/// Uses the rows up.
+#[multiversion(targets = "simd")]
+#[inline(never)]
+fn count_rows(rows: &mut Vec<Row>, limits: &[Row], counts: &mut [[u64; TILE_CELLS]]) {
+    for (&limits, counts) in limits.iter().zip(counts) {
+        let mut below = *counts;
+        for row in rows.iter() {
+            for cell in 0..TILE_CELLS {
+                below[cell] += u64::from(row[cell] < limits[cell]);
+            }
+        }
+        *counts = below;
+    }
+    rows.clear();
+}
+
+/// Too few cells to fill the vectors, so each cell's samples do.
+#[multiversion(targets = "simd")]
+fn count_by_cell(values: &[f64], limits: &[f64], cells: usize, own: Range<usize>) -> Vec<f64> {
+    let (mut counts, mut column) = (vec![0.0; limits.len() / cells * own.len()], Vec::<f64>::new());
+    for samples in values.chunks(ROWS * cells.max(TILE_CELLS).next_multiple_of(cells)) {
+        for (at, cell) in own.clone().enumerate() {
+            column.clear();
+            column.extend(samples.iter().skip(cell).step_by(cells));
+            for (limits, counts) in limits.chunks(cells).zip(counts.chunks_mut(own.len())) {
+                counts[at] += column.iter().filter(|&&value| value < limits[cell]).count() as f64;
             }
         }
     }
@@ -146,17 +225,25 @@ pub fn smallest(args: Args) -> Result<Value> {
         let tiles = values.par_chunks_mut(TILE_CELLS * k).zip(counts.par_chunks_mut(TILE_CELLS * k));
         tiles.enumerate().for_each(|(tile, (values, counts))| {
             let own = tile * TILE_CELLS..tile * TILE_CELLS + values.len() / k;
-            let (from, below) = (&from[own.clone()], &below[own.clone()]);
-            for sample in samples.values().chunks(cells) {
-                for (cell, &value) in sample[own.clone()].iter().enumerate() {
-                    if (value >= from[cell]) & (value < below[cell]) {
-                        insert(&mut values[cell * k..][..k], &mut counts[cell * k..][..k], value + 0.0, 1.0);
-                    }
-                }
-            }
+            list_tile(&samples, own.start, [&from[own.clone()], &below[own]], values, counts);
         });
     }
     listing(grid, values, counts, &x)
+}
+
+#[multiversion(targets = "simd")]
+fn list_tile(samples: &Samples, first: usize, bounds: [&[f64]; 2], values: &mut [f64], counts: &mut [f64]) {
+    let (from, mut below) = (bounds[0], bounds[1].to_vec());
+    let k = values.len() / from.len();
+    for sample in samples.values().chunks(samples.cells) {
+        let row = &sample[first..][..from.len()];
+        for cell in set_bits(within(row, from, &below)) {
+            let values = &mut values[cell * k..][..k];
+            insert(values, &mut counts[cell * k..][..k], row[cell] + 0.0, 1.0);
+            // Nothing greater can join a list that is full.
+            below[cell] = below[cell].min(values[k - 1].next_up());
+        }
+    }
 }
 
 pub fn merge_smallest(args: Args) -> Result<Value> {

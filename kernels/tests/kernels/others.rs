@@ -65,3 +65,28 @@ fn sizes_and_coordinates() {
         assert!(failure("coord", &[&x, &text(name)]).contains(cause), "{name}");
     }
 }
+
+#[test]
+fn values_are_counted_and_listed_between_wide_and_narrow_bounds() {
+    let rng = &mut Rng::with_seed(1);
+    for width in [100, 20, 3] {
+        let (samples, cells, edges) = (rng.usize(900..1100), rng.usize(64..140), rng.usize(1..5));
+        let mut draw = |count: usize, from: u8, width: u8| -> Vec<f64> {
+            (0..count).map(|_| if rng.u8(..20) == 0 { NAN } else { (from + rng.u8(..width)).into() }).collect()
+        };
+        let (data, limits) = (draw(samples * cells, 0, 100), draw(edges * cells, 50 - width / 2, width));
+        let x = array(grid(&[("t", samples), ("x", cells)], vec![]), &data);
+        let bounds = array(grid(&[("edge", edges), ("x", cells)], vec![]), &limits);
+        let column = |at: usize| data.iter().copied().skip(at % cells).step_by(cells);
+        let below = |(at, &limit): (usize, &f64)| column(at).filter(|&value| value < limit).count() as f64;
+        let wanted: Vec<f64> = limits.iter().enumerate().map(below).collect();
+        assert_values(&call("count_less", &[&x, &bounds, &text("t")]), &wanted);
+
+        let listed = call("smallest", &[&x, &bounds, &Int(100), &Int(1), &text("t")]);
+        let least = |(at, &from): (usize, &f64)| column(at).filter(|&value| value >= from).fold(NAN, f64::min);
+        let wanted: Vec<f64> = limits.iter().enumerate().map(least).collect();
+        assert_values(field(&listed, "values"), &wanted);
+        let equal = |(at, &least): (usize, &f64)| column(at).filter(|&value| value == least).count() as f64;
+        assert_values(field(&listed, "counts"), &wanted.iter().enumerate().map(equal).collect::<Vec<_>>());
+    }
+}
