@@ -88,13 +88,16 @@ pub fn add_rows<R: Rule<N>, const N: usize, const K: usize>(
         lanes.update(|state, _| R::settle(state));
         lanes.store(planes, first + column);
     }
-    let (wide, len) = (width - width % LANES, inputs[0].len());
+    let (wide, half, len) = (width - width % LANES, width - width % (LANES / 2), inputs[0].len());
     for start in (0..len).step_by(ROWS * width) {
         let rows = part(inputs, start..len.min(start + ROWS * width));
         for column in (0..wide).step_by(LANES) {
             columns::<R, N, K, LANES>(planes, first, column, width, rows);
         }
-        for column in wide..width {
+        if half > wide {
+            columns::<R, N, K, { LANES / 2 }>(planes, first, wide, width, rows);
+        }
+        for column in half..width {
             columns::<R, N, K, 1>(planes, first, column, width, rows);
         }
     }
