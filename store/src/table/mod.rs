@@ -7,8 +7,9 @@ mod csv;
 mod cursors;
 mod filter;
 mod parquet;
+mod set;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -18,12 +19,11 @@ use std::sync::Arc;
 use dunlin_common::calendar::Calendar;
 use dunlin_common::pieces::{Form, Trait};
 use dunlin_common::table::{Cells, Column, ROW, position};
-use dunlin_common::{Coord, Error, Labels, Result, Set};
-use parking_lot::Mutex;
+use dunlin_common::{Coord, Error, Labels, Result};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::file::DataFile;
+use crate::file::{DataFile, damaged};
 use crate::formats::Wanted;
 use crate::source::{Blocks, Source, Variable};
 use choose::{Role, Use};
@@ -135,6 +135,10 @@ impl Table {
         block.checked_sub(1).map_or(0, |before| self.row_ends[before])..self.row_ends[block]
     }
 
+    fn check_rows(&self, block: usize, found: usize) -> Result<()> {
+        if found == self.span(block).len() { Ok(()) } else { Err(damaged("its rows are not those that were indexed")) }
+    }
+
     /// The fields of these names, to be read as these kinds.
     fn find<'a>(&self, columns: impl Iterator<Item = (&'a str, Cells)>) -> Result<Vec<Field>> {
         let exact: HashMap<&str, usize> = self.names.lines().zip(0..).collect();
@@ -178,40 +182,6 @@ impl Table {
         }
         Ok(keys.iter().zip(whole).map(|(key, labels)| coord(&key.name, key.cells, labels)).collect())
     }
-
-    /// Times become texts, all spelled in one way.
-    pub fn read_set(&self, file: &DataFile) -> Result<Set> {
-        let fields: Vec<Field> = self.fields.iter().copied().filter(|field| field.cells != Cells::Blank).collect();
-        let cells = fields.first().map_or(Cells::Numbers, |field| field.cells);
-        if fields.iter().any(|field| field.cells != cells) {
-            return Err(Error::invalid("its columns are not all of one kind: numbers, times or texts")
-                .remedy("name the column that holds the set's members after `#`"));
-        }
-        let open = self.open(file, fields)?;
-        let (numbers, texts) = (Mutex::new(HashSet::new()), Mutex::new(HashSet::new()));
-        (0..self.row_ends.len()).into_par_iter().try_for_each(|block| {
-            for column in open.columns(block)? {
-                match column {
-                    Labels::Texts(all) => {
-                        let distinct: HashSet<String> = all.into_iter().filter(|text| !text.is_empty()).collect();
-                        texts.lock().extend(distinct);
-                    }
-                    all => {
-                        let all = all.numbers().unwrap_or_default();
-                        let distinct: HashSet<u64> = all.iter().filter(|x| !x.is_nan()).map(|x| x.to_bits()).collect();
-                        numbers.lock().extend(distinct);
-                    }
-                }
-            }
-            Ok::<_, Error>(())
-        })?;
-        let numbers = numbers.into_inner().into_iter().map(f64::from_bits);
-        Ok(match cells {
-            Cells::Texts => Set::of_texts(texts.into_inner()),
-            Cells::Times => Set::of_texts(numbers.map(|time| Calendar::ProlepticGregorian.format(time))),
-            Cells::Numbers | Cells::Blank => Set::of_numbers(numbers),
-        })
-    }
 }
 
 impl Field {
@@ -235,14 +205,11 @@ struct Open<'a> {
 
 impl Open<'_> {
     fn columns(&self, block: usize) -> Result<Vec<Labels>> {
-        let expected = self.table.span(block).len();
-        if expected == 0 || self.fields.is_empty() {
+        if self.table.span(block).is_empty() || self.fields.is_empty() {
             return Ok(self.fields.iter().map(Field::no_cells).collect());
         }
         let columns = self.table.filter.read(&*self.reader, block, &self.fields)?;
-        if columns.iter().any(|column| column.len() != expected) {
-            return Err(crate::file::damaged("its rows are not those that were indexed"));
-        }
+        columns.iter().try_for_each(|column| self.table.check_rows(block, column.len()))?;
         Ok(columns)
     }
 }

@@ -32,6 +32,10 @@ impl Missing {
         self.numbers.extend(number::parse(spelling.as_bytes(), false));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.texts.is_empty()
+    }
+
     #[inline]
     pub fn has_number(&self, number: f64) -> bool {
         number.is_nan() || self.numbers.contains(&number)
@@ -84,10 +88,12 @@ pub fn is_gap(cell: &[u8]) -> bool {
 #[inline(always)]
 pub fn bare(written: &[u8], quote: u8) -> &[u8] {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && *byte != quote;
-    if written.first().is_none_or(is_plain) && written.last().is_none_or(is_plain) {
-        return written;
+    let has_plain_ends = |cell: &[u8]| cell.first().is_none_or(is_plain) && cell.last().is_none_or(is_plain);
+    match written {
+        _ if has_plain_ends(written) => written,
+        [open, inner @ .., close] if [*open, *close] == [quote; 2] && has_plain_ends(inner) => inner,
+        _ => unwrapped(written, quote),
     }
-    unwrapped(written, quote)
 }
 
 fn unwrapped(written: &[u8], quote: u8) -> &[u8] {

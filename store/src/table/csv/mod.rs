@@ -42,6 +42,9 @@ use split::{Dialect, Rows};
 use tally::{Judge, Tally};
 use text::{Chunk, Chunks, Coding, Text};
 
+/// So many rows are gone through column by column.
+const BATCH_ROWS: usize = 32;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Csv {
     coding: Coding,
@@ -151,14 +154,31 @@ fn survey(mut chunks: Chunks, sorter: &Sorter, uses: &[Use], keeps: bool) -> Res
         let lines = if keeps { memchr::memchr_iter(b'\n', &chunk.text).count() + 1 } else { 0 };
         let room = |column: &Use| if sorter.layout.looks[column.at] == Look::Word { 0 } else { lines };
         let mut values: Vec<Vec<f64>> = uses.iter().map(|column| Vec::with_capacity(room(column))).collect();
-        let sorted = sorter.sort(&chunk, |row, offset| {
-            for ((column, tally), values) in uses.iter().zip(&mut tallies).zip(&mut values) {
-                let value = tally.add(row.cell(column.at), offset, &sorter.settings.missing);
+        let mut judge = |cells: &[[&[u8]; BATCH_ROWS]], offsets: &[u64]| {
+            let batch = &mut [0.0; BATCH_ROWS][..offsets.len()];
+            for ((cells, tally), values) in cells.iter().zip(&mut tallies).zip(&mut values) {
+                tally.add_all(&cells[..offsets.len()], offsets, &sorter.settings.missing, batch);
                 if values.capacity() > 0 {
-                    values.push(value);
+                    values.extend_from_slice(batch);
                 }
             }
-        });
+        };
+        let (mut cells, mut offsets, mut rows) = (vec![[&[][..]; BATCH_ROWS]; uses.len()], [0; BATCH_ROWS], 0);
+        let sorted = sorter.sort(
+            &chunk,
+            #[inline(always)]
+            |row, offset| {
+                for (cells, column) in cells.iter_mut().zip(uses) {
+                    cells[rows % BATCH_ROWS] = row.cell(column.at);
+                }
+                offsets[rows] = offset;
+                rows = (rows + 1) % BATCH_ROWS;
+                if rows == 0 {
+                    judge(&cells, &offsets);
+                }
+            },
+        );
+        judge(&cells, &offsets[..rows]);
         merge(&mut totals.lock(), tallies);
         has_failed.fetch_or(sorted.is_err(), Relaxed);
         (chunk.offset + chunk.text.len() as u64, sorted, keeps.then(|| parsed::Block::new(values)))
@@ -213,6 +233,12 @@ impl Csv {
     pub(super) fn open(&self, file: &DataFile) -> Result<Open<'_>> {
         Ok(Open { csv: self, text: Text::new(&self.coding, file)? })
     }
+
+    /// Of a cell as it is written. Empty if it is missing.
+    pub(super) fn text(&self, written: &[u8]) -> String {
+        let quote = self.dialect.quote;
+        if self.missing.has_text(cell::bare(written, quote)) { String::new() } else { cell::text(written, quote) }
+    }
 }
 
 pub(super) struct Open<'a> {
@@ -234,6 +260,16 @@ impl Open<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Hands a block's cells of these fields to `take`, as they are written, and counts its rows.
+    pub(super) fn written_cells(&self, block: usize, fields: &[Field], mut take: impl FnMut(&[u8])) -> Result<usize> {
+        let mut rows = 0;
+        self.rows(block, |row, _| {
+            rows += 1;
+            fields.iter().for_each(|field| take(row.written_cell(field.at as usize)));
+        })?;
+        Ok(rows)
     }
 
     /// Counts the rows that each block keeps. An odd cell in another row does not count against its column.
@@ -261,7 +297,7 @@ impl Open<'_> {
     }
 
     fn parse(&self, block: usize, fields: &[Field]) -> Result<(usize, Vec<Labels>)> {
-        let Csv { missing, first_year, dialect, .. } = self.csv;
+        let Csv { missing, first_year, .. } = self.csv;
         let (mut rows, mut columns) = (0, fields.iter().map(Field::no_cells).collect::<Vec<_>>());
         self.rows(block, |row, _| {
             rows += 1;
@@ -269,8 +305,7 @@ impl Open<'_> {
                 let cell = row.cell(at as usize);
                 // Indexing found that whatever does not parse is missing, or in a row that is not kept.
                 match column {
-                    Labels::Texts(texts) if missing.has_text(cell) => texts.push(String::new()),
-                    Labels::Texts(texts) => texts.push(cell::text(row.cells()[at as usize], dialect.quote)),
+                    Labels::Texts(texts) => texts.push(self.csv.text(row.written_cell(at as usize))),
                     Labels::Numbers(numbers) if missing.has_spelling(cell) => numbers.push(f64::NAN),
                     Labels::Numbers(times) if cells == Cells::Times => {
                         let time = date::parse(cell).and_then(|date| date.seconds(spelling.order, *first_year));

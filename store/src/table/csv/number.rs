@@ -18,7 +18,7 @@ pub enum Shows {
     CommaOrThousands,
 }
 
-#[inline]
+#[inline(always)]
 pub fn parse(cell: &[u8], decimal_comma: bool) -> Option<f64> {
     if decimal_comma {
         return tidied(cell, b',', b'.').or_else(|| plain(cell).filter(|x| !x.is_finite())).or_else(|| boolean(cell));
@@ -33,45 +33,74 @@ pub fn parse(cell: &[u8], decimal_comma: bool) -> Option<f64> {
 /// A cell's value if it is a number with either mark. Where it could be both, the mark is decimal.
 #[inline(always)]
 pub fn examine(cell: &[u8]) -> Option<(f64, Shows)> {
-    let Some((number, point)) =
-        short(cell).or_else(|| Some((plain(cell)?, cell.iter().position(|&byte| byte == b'.'))))
-    else {
-        return examine_untidy(cell);
-    };
-    let shows = match point {
+    let Some((number, point)) = short(cell).or_else(|| long(cell)) else { return examine_untidy(cell) };
+    Some((number, shown(cell, point)))
+}
+
+/// The same for the commonest cells only.
+#[inline(always)]
+pub fn examine_short(cell: &[u8]) -> Option<(f64, Shows)> {
+    short(cell).map(|(number, point)| (number, shown(cell, point)))
+}
+
+#[inline(always)]
+fn shown(cell: &[u8], point: Option<usize>) -> Shows {
+    match point {
         None => Shows::Nothing,
-        Some(point) if cell.len() == point + 4 && may_group(cell, point) => Shows::PointOrThousands,
+        Some(point) if may_group(cell, point) => Shows::PointOrThousands,
         Some(_) => Shows::Point,
-    };
-    Some((number, shows))
+    }
 }
 
 /// Whether a plain number's digits before and after its point could be groups of thousands.
+#[inline(always)]
 fn may_group(cell: &[u8], point: usize) -> bool {
-    let whole = sign(&cell[..point]).map_or(&cell[..point], |(_, digits)| digits);
-    matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3 && cell[point + 1..].iter().all(u8::is_ascii_digit)
+    let first = usize::from(matches!(cell[0], b'+' | b'-'));
+    let has_three = matches!(cell[point + 1..], [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9']);
+    has_three && matches!(cell[first], b'1'..=b'9') && point - first <= 3
 }
 
-/// Most cells have a few digits and perhaps a point. Those digits and their power of ten are exact
-/// in float64, so one division rounds correctly. Gives the point's position too.
+/// Most cells have a few digits and perhaps a point, and are read as one word, without a loop whose
+/// length could not be predicted. Those digits and their power of ten are exact in float64, so one
+/// division rounds correctly. Gives the point's position too.
 #[inline(always)]
 fn short(cell: &[u8]) -> Option<(f64, Option<usize>)> {
-    const POWERS: [f64; 12] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11];
-    if cell.len() > POWERS.len() {
-        return None;
-    }
+    const POWERS: [f64; 8] = [1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1.0];
+    const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
     let is_negative = *cell.first()? == b'-';
-    let (mut digits, mut point) = (0i64, None);
-    for (at, &byte) in cell.iter().enumerate().skip(is_negative.into()) {
-        match byte.wrapping_sub(b'0') {
-            digit @ 0..=9 => digits = digits * 10 + i64::from(digit),
-            _ if byte == b'.' && point.is_none() => point = Some(at),
-            _ => return None,
+    let word = right_aligned(&cell[is_negative.into()..])?;
+    let others = (word.wrapping_add(0x76 * EACH_BYTE) | word) & (0x80 * EACH_BYTE);
+    let (digits, at) = if others == 0 {
+        (word, 7)
+    } else {
+        let at = others.trailing_zeros() as usize / 8;
+        if !others.is_power_of_two() || (word >> (8 * at)) as u8 != b'.' ^ b'0' || at == 7 {
+            return None;
         }
+        let whole = (1 << (8 * at)) - 1;
+        ((word & whole) << 8 | word & !whole << 8, at)
+    };
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    let size = f64::from((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32) / POWERS[at];
+    Some((f64::from_bits(size.to_bits() | u64::from(is_negative) << 63), (at < 7).then(|| cell.len() + at - 8)))
+}
+
+/// One to eight characters, the last in the top byte, changed so that digits are their values.
+#[inline(always)]
+fn right_aligned(text: &[u8]) -> Option<u64> {
+    let four = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes) ^ 0x3030_3030);
+    let one = |at: usize| u64::from(text[at] ^ b'0') << (8 * (8 - text.len() + at));
+    match text.len() {
+        len @ 1..4 => Some(one(0) | one(len / 2) | one(len - 1)),
+        len @ 4..=8 => Some(four(text.first_chunk()?) << (8 * (8 - len)) | four(text.last_chunk()?) << 32),
+        _ => None,
     }
-    cell.last().filter(|last| last.is_ascii_digit())?;
-    let size = digits as f64 / POWERS[point.map_or(0, |point| cell.len() - point - 1)];
-    Some((f64::from_bits(size.to_bits() | u64::from(is_negative) << 63), point))
+}
+
+#[inline(never)]
+fn long(cell: &[u8]) -> Option<(f64, Option<usize>)> {
+    Some((plain(cell)?, cell.iter().position(|&byte| byte == b'.')))
 }
 
 fn examine_untidy(cell: &[u8]) -> Option<(f64, Shows)> {

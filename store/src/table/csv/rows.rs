@@ -82,7 +82,7 @@ struct Pass<'a, F> {
 
 impl Sorter<'_> {
     /// Hands each row of data to `take`, with its offset.
-    pub fn sort(&self, chunk: &Chunk, take: impl FnMut(&Rows, u64)) -> Result<Sorted, Problem> {
+    pub fn sort<'a>(&'a self, chunk: &'a Chunk, take: impl FnMut(&Rows<'a>, u64)) -> Result<Sorted, Problem> {
         let mut pass =
             Pass { sorter: self, chunk, sorted: Sorted::default(), pending: Vec::new(), has_statistics: false, take };
         let footer_start = self.footer_start(chunk);
@@ -190,7 +190,7 @@ impl Sorter<'_> {
     }
 
     /// Cells beyond the header's may only be empty.
-    #[inline]
+    #[inline(always)]
     fn fits(&self, row: &Rows) -> bool {
         let (len, width) = (row.cells().len(), self.layout.looks.len());
         (len >= width || self.settings.pads_short_rows) && (width..len).all(|at| row.cell(at).is_empty())
@@ -234,9 +234,12 @@ impl Sorter<'_> {
 #[inline(always)]
 fn later_total(row: &Rows) -> Option<usize> {
     let is_total = |cell: &[u8]| cell.eq_ignore_ascii_case(b"total") || cell.eq_ignore_ascii_case(b"subtotal");
-    // A number ends in a digit, which spares it the comparison.
-    (1..row.cells().len().min(LABEL_COLUMNS))
-        .find(|&at| !row.cells()[at].last().is_some_and(u8::is_ascii_digit) && is_total(row.cell(at)))
+    // A number ends in a digit or has one before its quote, which spares it the comparison.
+    let may_be = |at: usize| !matches!(row.written_cell(at), [] | [.., b'0'..=b'9'] | [.., b'0'..=b'9', _]);
+    if !(1..LABEL_COLUMNS).fold(false, |any, at| any | may_be(at)) {
+        return None;
+    }
+    (1..LABEL_COLUMNS).find(|&at| is_total(row.cell(at)))
 }
 
 /// What a cell such as `Total:` or `Mean (1991-2020)` makes of its row.
@@ -246,6 +249,9 @@ fn label(cell: &[u8]) -> Option<Kind> {
     let (words, rest) = (cell[..len].trim_ascii_end(), &cell[len..]);
     // `SUM01` and `max_temp` are names.
     let stands_alone = matches!(rest, [] | [b':', ..]) || words.len() < len;
+    if !stands_alone && !cell.contains(&b' ') {
+        return None;
+    }
     let is_among =
         |labels: &[&str]| stands_alone && labels.iter().any(|label| words.eq_ignore_ascii_case(label.as_bytes()));
     let mut split = cell.split(|&byte| byte == b' ');
@@ -258,7 +264,7 @@ fn label(cell: &[u8]) -> Option<Kind> {
     }
 }
 
-impl<'a, F: FnMut(&Rows, u64)> Pass<'a, F> {
+impl<'a, F: FnMut(&Rows<'a>, u64)> Pass<'a, F> {
     fn again(&self, start: usize) -> Rows<'a> {
         let mut row = Rows::new(&self.chunk.text[start..], self.sorter.layout.dialect);
         let _ = row.advance();
@@ -266,7 +272,7 @@ impl<'a, F: FnMut(&Rows, u64)> Pass<'a, F> {
     }
 
     #[inline(always)]
-    fn keep(&mut self, row: &Rows, start: usize) -> Result<(), Problem> {
+    fn keep(&mut self, row: &Rows<'a>, start: usize) -> Result<(), Problem> {
         let offset = self.chunk.offset + start as u64;
         if !self.sorter.fits(row) {
             return Err(self.ragged(row, offset));

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use wide::u8x16;
 
 use super::cell;
 
@@ -67,15 +68,25 @@ impl<'a> Rows<'a> {
         &self.text[self.line.clone()]
     }
 
-    /// Without spaces and quotes around it, and empty if the row is too short.
+    /// Empty if the row is too short.
+    #[inline(always)]
+    pub fn written_cell(&self, at: usize) -> &'a [u8] {
+        self.cells.get(at).copied().unwrap_or_default()
+    }
+
+    /// Without spaces and quotes around it.
     #[inline(always)]
     pub fn cell(&self, at: usize) -> &'a [u8] {
-        self.cells.get(at).map_or(&[], |written| cell::bare(written, self.dialect.quote))
+        cell::bare(self.written_cell(at), self.dialect.quote)
     }
 
     /// In a table of one column, `""` is how a missing value is written.
-    #[inline]
+    #[inline(always)]
     pub fn is_blank(&self) -> bool {
+        !self.written_cell(0).first().is_some_and(u8::is_ascii_alphanumeric) && self.has_only_blanks()
+    }
+
+    fn has_only_blanks(&self) -> bool {
         match self.cells[..] {
             [only] => cell::trim(only).is_empty(),
             _ => (0..self.cells.len()).all(|at| self.cell(at).is_empty()),
@@ -95,7 +106,21 @@ impl<'a> Rows<'a> {
             while mask != 0 && splits_plainly {
                 let at = base + mask.trailing_zeros() as usize;
                 if text[at] != delimiter {
-                    break;
+                    if text[at] == b'\n' && (1..COLUMNS_MAX).contains(&self.cells.len()) {
+                        self.cells.push(&text[start..at]);
+                        (self.mask, self.line.end, self.next_start) = (mask & (mask - 1), at, at + 1);
+                        return Ok(true);
+                    }
+                    // So too a cell in quotes that has no mark between them.
+                    let (rest, quote) = (mask & (mask - 1), self.dialect.quote);
+                    let close = base + rest.trailing_zeros() as usize;
+                    let is_pair =
+                        text[at] == quote && quote != b'\n' && at == start && rest != 0 && text[close] == quote;
+                    if !is_pair || text.get(close + 1) == Some(&quote) {
+                        break;
+                    }
+                    mask = rest & (rest - 1);
+                    continue;
                 }
                 self.cells.push(&text[start..at]);
                 (start, mask) = (at + 1, mask & (mask - 1));
@@ -171,14 +196,12 @@ impl<'a> Rows<'a> {
             padded[..rest.len()].copy_from_slice(rest);
             &padded
         });
-        // This form becomes vector comparisons.
-        let (delimiter, quote, mut flags) = (self.splits_at, self.dialect.quote, [0u8; LANES]);
-        for (flag, &byte) in flags.iter_mut().zip(bytes) {
-            *flag = u8::from((byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r'));
+        let marks = [self.splits_at, self.dialect.quote, b'\n', b'\r'].map(u8x16::splat);
+        self.mask = 0;
+        for (at, &sixteen) in bytes.as_chunks::<16>().0.iter().enumerate() {
+            let [a, b, c, d] = marks.map(|mark| mark.simd_eq(u8x16::from_array(sixteen)));
+            self.mask |= u64::from((a | b | c | d).to_bitmask()) << (16 * at);
         }
-        // The product gathers the low bits of eight bytes in its top byte.
-        let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        self.mask = flags.as_chunks().0.iter().rev().fold(0, |mask, eight| mask << 8 | gather(eight));
     }
 }
 
@@ -187,11 +210,22 @@ pub fn last_row_end(text: &[u8], dialect: Dialect) -> Option<usize> {
     if dialect.quote == b'\n' || memchr::memchr(dialect.quote, text).is_none() {
         return memchr::memrchr2(b'\n', b'\r', text).map(|at| at + 1);
     }
-    let (mut rows, mut end) = (Rows::whole(text, dialect), None);
-    while rows.advance().unwrap_or(false) && rows.line.end < text.len() {
-        end = Some(rows.line.end + 1);
-    }
-    end
+    let from = |start: usize| {
+        let (mut rows, mut end) = (Rows::whole(&text[start..], dialect), None);
+        while rows.advance().unwrap_or(false) && start + rows.line.end < text.len() {
+            end = Some(start + rows.line.end + 1);
+        }
+        end
+    };
+    late_row_start(text, dialect).and_then(from).or_else(|| from(0))
+}
+
+/// The start of the last whole line with a quote, if its first quote could not close a cell from the line before.
+fn late_row_start(text: &[u8], Dialect { delimiter, quote }: Dialect) -> Option<usize> {
+    let line_start = |at: usize| memchr::memrchr2(b'\n', b'\r', &text[..at]).map(|end| end + 1);
+    let start = line_start(memchr::memrchr(quote, &text[..line_start(text.len())?])?)?;
+    let next = text.get(start + memchr::memchr(quote, &text[start..])? + 1)?;
+    (![delimiter, quote, b' ', b'\n', b'\r'].contains(next)).then_some(start)
 }
 
 #[cfg(test)]

@@ -88,8 +88,32 @@ impl Default for Tally {
 }
 
 impl Tally {
+    /// As `add` for each. A number that shows nothing new touches no memory, so that many are worked on at once.
+    pub fn add_all(&mut self, cells: &[&[u8]], offsets: &[u64], missing: &Missing, values: &mut [f64]) {
+        let (offsets, values, mut at) = (&offsets[..cells.len()], &mut values[..cells.len()], 0);
+        while at < cells.len() {
+            let is_known = |sign| missing.is_empty() && self.get(sign).is_some();
+            let [whole, point, unsure] = [Sign::Number, Sign::Point, Sign::PointOrThousands].map(is_known);
+            let (range, start) = (self.low..=self.high, at);
+            while at < cells.len()
+                && let Some((number, shows)) = number::examine_short(cells[at])
+                && range.contains(&number)
+                && (shows == Shows::Point) & point
+                    | (shows == Shows::PointOrThousands) & unsure
+                    | (shows == Shows::Nothing) & whole & !matches!(cells[at], [b'0', _, ..])
+            {
+                values[at] = number;
+                at += 1;
+            }
+            self.numbers += at - start;
+            if at < cells.len() {
+                values[at] = self.add(cells[at], offsets[at], missing);
+                at += 1;
+            }
+        }
+    }
+
     /// Returns the number or time that the cell most likely is, or NaN.
-    #[inline(always)]
     pub fn add(&mut self, cell: &[u8], offset: u64, missing: &Missing) -> f64 {
         if missing.has_spelling(cell) {
             return f64::NAN;
