@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from compare import PEERS, ROOT, Site, serve
+from compare import PEERS, ROOT, Site, print_header, print_row, serve
 from ensemble import SITES, VARIABLES, make
 
 Data = dict[str, xr.DataArray]
@@ -37,15 +37,24 @@ def winters(data: Data) -> xr.DataArray:
 
 
 def anomaly(data: Data) -> xr.DataArray:
-    tas = data["tas"]
-    return xr.DataArray(tas.groupby("time.month") - tas.sel(time=slice("1981", "2010")).groupby("time.month").mean())
+    """Block by block: subtracting from the groups of the whole makes a task for each month, and is far slower."""
+    tas = data["tas"].assign_coords(member=np.arange(data["tas"].sizes["member"]))
+    normals = tas.sel(time=slice("1981", "2010")).groupby("time.month").mean().compute()
+
+    def subtract(block: xr.DataArray) -> xr.DataArray:
+        return block - normals.sel(member=block.member).values[:, block.time.dt.month.values - 1]
+
+    normals = normals.transpose("member", "month", ...)
+    return tas.map_blocks(subtract, template=tas)
 
 
 def eof(data: Data) -> xr.DataArray:
     """By the cells' covariance, which is the quickest way where they are few."""
     region = data["tas"].sel(lat=slice(-30, 30), lon=slice(120, 280)).astype("f8")
     anomalies = (region - region.mean(["member", "time"])) * np.sqrt(np.cos(np.radians(region.lat)))
-    rows = anomalies.data.reshape(-1, region.sizes["lat"] * region.sizes["lon"], merge_chunks=False).persist()
+    members = anomalies.data.reshape(*anomalies.shape[:2], -1)
+    rows: Any = np.concatenate(list(members))
+    rows = rows.persist()
     values, vectors = np.linalg.eigh((rows.T @ rows).compute())
     (rows @ vectors[:, -3:]).compute()
     return xr.DataArray(values[::-1][:3] / values.sum(), dims="mode")
@@ -126,6 +135,7 @@ def time_peer(names: list[str], folder: Path, scratch: Path, runs: int) -> dict[
             seconds = median_seconds(run, runs)
             answer = xr.open_zarr(store, consolidated=False).x.max("time").compute() if analysis.stays else answers[-1]
             results[name] = seconds, answer
+            print(f"xarray with Dask: {name} takes {seconds:.2f} s", file=sys.stderr, flush=True)
     return results
 
 
@@ -181,15 +191,17 @@ def main() -> None:
                 rules = ["--allow", "federation", *(["--contributors", "federation"] if site is sites[0] else [])]
                 files = folder / site.home.name / "{member}" / f"{name}_*.nc"
                 site.dunlin("publish", f"{SITES[0]}/{name}", files, *rules)
-        print("| Analysis | Dunlin, s | Peak MB | xarray with Dask, s | Ratio |\n| --- | --- | --- | --- | --- |")
+        print_header("Analysis", "Dunlin, s", "Peak MB", *([] if args.alone else ["xarray with Dask, s", "Ratio"]))
         for name in args.analyses:
             seconds, peak, answer = time_dunlin(ANALYSES[name], sites, scratch, args.runs)
-            theirs, expected = peer.get(name, (float("nan"), None))
-            if expected is not None:
+            cells = [f"`{name}`", f"{seconds:.3f}", f"{peak / 1e6:.0f}"]
+            if not args.alone:
+                theirs, expected = peer[name]
                 check(name, answer, expected)
-            print(f"| {name} | {seconds:.3f} | {peak / 1e6:.0f} | {theirs:.2f} | {theirs / seconds:.1f} |", flush=True)
-            if theirs / seconds < SPEED_MIN:
-                missed.append(f"{name} is not {SPEED_MIN} times faster")
+                cells += [f"{theirs:.2f}", f"{theirs / seconds:.1f}"]
+                if theirs / seconds < SPEED_MIN:
+                    missed.append(f"{name} is not {SPEED_MIN} times faster")
+            print_row(*cells)
     if missed:
         raise SystemExit("\n".join(missed))
 

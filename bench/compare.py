@@ -1,7 +1,8 @@
-"""Time Dunlin on four real servers beside Dask, Ray and a numpy pool, checking every answer."""
+"""Time Dunlin on four real servers beside Dask, Ray, CDO and a numpy pool, checking every answer."""
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,30 +13,56 @@ import urllib.request
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import netCDF4
 import numpy as np
+from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT.parent / "shared" / "bench"
 DUNLIN = ROOT / "target" / "release" / "dunlin"
+PEER_NAMES = {"dask": "Dask", "ray": "Ray", "cdo": "CDO", "numpy": "numpy pool"}
+WAYS = ("command", "HTTP", "local files")
+
+
+def scaled_patterns(patterns: NDArray[Any], pcs: NDArray[Any], fraction: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(patterns * np.linalg.norm(pcs, axis=0)[:, None, None])
 
 
 @dataclass(frozen=True)
 class Workload:
     workflow: str
-    folder: str
     files: str
-    target: float | None = None
-    """How many times faster than the faster of Dask and Ray Dunlin has to be."""
+    """Below each site's folder."""
+    outputs: tuple[str, ...]
+    target: float | None
+    """How many times faster than the fastest of Dask, Ray and CDO Dunlin has to be."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
+    answer: Callable[..., NDArray[Any]] = np.asarray
+    """From the outputs, in the form that the reference has."""
+    peers_call_it: str | None = None
+    has_cdo: bool = False
 
 
+TAS, TALL, EOF = "tas/*.nc#tas", "tall/*.npy", ("patterns", "pcs", "fraction")
 WORKLOADS = {
-    "mean": Workload("mean", "tas", "*.nc#tas", target=2),
-    "std": Workload("std", "tas", "*.nc#tas"),
-    "overhead": Workload(str(ROOT / "bench" / "overhead.flow"), "tiny", "*.npy", target=20),
+    "mean": Workload("mean", TAS, ("mean",), 2.5, has_cdo=True),
+    "std": Workload("std", TAS, ("std",), 2.5, has_cdo=True),
+    "climatology": Workload("climatology", TAS, ("climatology",), 2.5, has_cdo=True),
+    # This tolerance gives the accuracy of the peers' two passes, or better.
+    "eof": Workload("eof", TAS, EOF, 2.5, {"weights": "none", "tolerance": "1e-2"}, answer=scaled_patterns),
+    "eof_default": Workload("eof", TAS, EOF, None, {"weights": "none"}, answer=scaled_patterns, peers_call_it="eof"),
+    "ensemble": Workload("mean", "members/member_{member}.nc#tas", ("mean",), 5, {"over": "member"}, has_cdo=True),
+    "lstsq_qr": Workload("lstsq", TALL, ("coefficients",), 2, {"intercept": "false"}),
+    "svd_qr": Workload("svd", TALL, ("values",), 2),
+    "kmeans": Workload("kmeans", TALL, ("centres",), 4, {"k": "8", "rounds": "20", "tolerance": "0", "start": "first"}),
+    "distinct": Workload("distinct", "stations/*.csv#station", ("count",), 2, options=("--as", "set")),
+    "overhead": Workload(str(ROOT / "bench" / "overhead.flow"), "tiny/*.npy", ("overhead",), 50),
 }
 
 
@@ -85,23 +112,35 @@ def serve(home: Path) -> Iterator[Site]:
         yield Site(home, server.stdout.readline().split()[1], server.pid)
 
 
-def time_dunlin(name: str, data: Path, scratch: Path, runs: int) -> tuple[dict[str, float], int]:
-    """Median seconds through each interface, from the command to the written file; and the servers' peak memory."""
-    workload, answer = WORKLOADS[name], scratch / f"{name}.nc"
+def read_output(report: Any, name: str, folder: Path) -> NDArray[Any]:
+    """A lone number is in the run's report, and has no file."""
+    if not (path := folder / f"{name}.nc").exists():
+        return np.array(report["outputs"][name]["value"])
+    with netCDF4.Dataset(path) as written:
+        return np.asarray(written[name][:])
 
-    def timed(run: Callable[[], object]) -> float:
-        run()  # As for the peers, an untimed run warms the page cache.
+
+def time_dunlin(name: str, data: Path, scratch: Path, runs: int) -> tuple[dict[str, float], int, float]:
+    """Median seconds in each way, from the command to the written files; the servers' peak memory; the worst error."""
+    workload, out, errors = WORKLOADS[name], scratch / name / "out", []
+
+    def timed(run: Callable[[], str | bytes]) -> float:
         seconds = []
-        for _ in range(runs):
-            answer.unlink()
+        # As for the peers, an untimed run warms the page cache.
+        for _ in range(runs + 1):
+            out.mkdir()
             time.sleep(0.3)
             began = time.perf_counter()
-            run()
+            report = run()
             seconds.append(time.perf_counter() - began)
-            with netCDF4.Dataset(answer) as written:
-                np.save(scratch / "answer.npy", np.asarray(written[name][:]))
-            peer_script("reference.py", data, "--check", name, scratch / "answer.npy")
-        return statistics.median(seconds)
+            outputs = [read_output(json.loads(report), output, out) for output in workload.outputs]
+            np.save(scratch / "answer.npy", workload.answer(*outputs))
+            verdict = peer_script(
+                "reference.py", data, "--check", workload.peers_call_it or name, scratch / "answer.npy"
+            )
+            errors.append(float(verdict.split()[-1]))
+            shutil.rmtree(out)
+        return statistics.median(seconds[1:])
 
     with ExitStack() as stack:
         folders = sorted(data.glob("site*"))
@@ -112,27 +151,43 @@ def time_dunlin(name: str, data: Path, scratch: Path, runs: int) -> tuple[dict[s
                 rules += ["--contributors", "federation"]
             else:
                 site.dunlin("join", sites[0].dunlin("invite"))
-            site.dunlin("publish", "site0/data", folder / workload.folder / workload.files, *rules)
+            site.dunlin("publish", "site0/data", folder / workload.files, *workload.options, *rules)
             site.forget_peak()
 
         # The last site has the least data, so it is not the lead, and the answer has to be fetched.
-        def over_http() -> None:
+        def over_http() -> bytes:
             text = Path(workload.workflow).read_text() if workload.workflow.endswith(".flow") else None
-            submission = {"workflow": workload.workflow, "text": text, "arguments": {"data": "site0/data"}}
-            run = json.loads(sites[-1].http(f"/api/runs/{uuid.uuid4()}?wait=60", submission))
-            answer.write_bytes(
-                sites[-1].http("/api/value?" + urllib.parse.urlencode({"uri": run["outputs"][name]["uri"]}))
-            )
+            arguments = {"data": "site0/data", **workload.arguments}
+            submission = {"workflow": workload.workflow, "text": text, "arguments": arguments}
+            report = sites[-1].http(f"/api/runs/{uuid.uuid4()}?wait=60", submission)
+            for output, result in json.loads(report)["outputs"].items():
+                if not isinstance(result.get("value"), int | float):
+                    value = sites[-1].http(
+                        "/api/value?" + urllib.parse.urlencode({"uri": result["uri"], "format": "nc"})
+                    )
+                    (out / f"{output}.nc").write_bytes(value)
+            return report
 
-        def from_shell(argument: str) -> Callable[[], object]:
-            return lambda: sites[-1].dunlin("run", workload.workflow, f"data={argument}", "--out", scratch)
+        def from_shell(source: str, *options: str) -> Callable[[], str]:
+            arguments = [f"{key}={value}" for key, value in {"data": source, **workload.arguments}.items()]
+            return lambda: sites[-1].dunlin("run", workload.workflow, *arguments, *options, "--json", "--out", out)
 
-        seconds = {
-            "command": timed(from_shell("site0/data")),
-            "HTTP": timed(over_http),
-            "local files": timed(from_shell(f"{data}/site*/{workload.folder}/{workload.files}")),
-        }
-        return seconds, sum(site.peak_bytes() for site in sites)
+        ways: list[Callable[[], str | bytes]] = [
+            from_shell("site0/data"),
+            over_http,
+            from_shell(f"{data}/site*/{workload.files}", *workload.options),
+        ]
+        seconds = {way: timed(run) for way, run in zip(WAYS, ways, strict=True)}
+        return seconds, sum(site.peak_bytes() for site in sites), max(errors)
+
+
+def print_header(*names: str) -> None:
+    print_row(*names)
+    print_row(*["---"] * len(names))
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -142,8 +197,13 @@ def main() -> None:
     parser.add_argument("--scale", default="1")
     parser.add_argument("--seed", default="0")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--peers", nargs="*", default=["dask", "ray", "numpy"])
+    parser.add_argument("--peers", nargs="*", choices=PEER_NAMES, default=list(PEER_NAMES))
     args = parser.parse_args()
+
+    @cache
+    def time_peer(peer: str, name: str) -> Any:
+        options = ["--workload", name, "--runs", str(args.runs), "--json"]
+        return json.loads(peer_script("peers.py", data, "--peer", peer, *options))
 
     missed = []
     with tempfile.TemporaryDirectory() as temporary:
@@ -151,23 +211,23 @@ def main() -> None:
         data = (args.data or scratch / "data").resolve()
         if not data.exists():
             peer_script("make_data.py", data, "--scale", args.scale, "--seed", args.seed)
-        print(
-            "| Workload | Run by | Seconds | Peak MB | Faster of Dask and Ray ÷ this |\n| --- | --- | --- | --- | --- |"
-        )
+        theirs = [f"{PEER_NAMES[peer]}, s (MB)" for peer in args.peers]
+        print_header("Workload", "Dunlin, s (MB)", "HTTP", "Local files", "Error", *theirs, "Ratio", "Target")
         for name in args.workloads:
-            options = ["--workload", name, "--runs", str(args.runs), "--json"]
-            peers = [json.loads(peer_script("peers.py", data, "--peer", peer, *options)) for peer in args.peers]
-            best = min((peer["median_s"] for peer in peers if peer["peer"] != "numpy"), default=float("nan"))
-            seconds, peak = time_dunlin(name, data, scratch, args.runs)
-            rows = [
-                (f"Dunlin, {way}", took, "" if way == "local files" else round(peak / 1e6))
-                for way, took in seconds.items()
-            ]
-            rows += [(f"{peer['peer']} {peer['version']}", peer["median_s"], peer["peak_rss_mb"]) for peer in peers]
-            for who, took, megabytes in rows:
-                print(f"| {name} | {who} | {took:.3f} | {megabytes} | {best / took:.1f} |", flush=True)
-            if (target := WORKLOADS[name].target) and best / seconds["command"] < target:
-                missed.append(f"{name} is not {target} times faster than Dask and Ray")
+            workload = WORKLOADS[name]
+            able = [peer for peer in args.peers if peer != "cdo" or workload.has_cdo]
+            peers = {peer: time_peer(peer, workload.peers_call_it or name) for peer in able}
+            seconds, peak, error = time_dunlin(name, data, scratch, args.runs)
+            took = seconds["command"]
+            ratio = min((peers[peer]["median_s"] for peer in peers if peer != "numpy"), default=float("nan")) / took
+            cells = {peer: f"{row['median_s']:.3f} ({row['peak_rss_mb']})" for peer, row in peers.items()}
+            ours = [f"{took:.3f} ({peak / 1e6:.0f})", *(f"{seconds[way]:.3f}" for way in WAYS[1:]), f"{error:.0e}"]
+            theirs = [cells.get(peer, "") for peer in args.peers]
+            print_row(f"`{name}`", *ours, *theirs, f"{ratio:.1f}", str(workload.target or ""))
+            if workload.target and ratio < workload.target:
+                missed.append(f"{name} is not {workload.target} times faster than Dask, Ray and CDO")
+            if workload.target and "numpy" in peers and peers["numpy"]["median_s"] < took:
+                missed.append(f"{name} is slower than the numpy pool")
     if missed:
         raise SystemExit("\n".join(missed))
 
