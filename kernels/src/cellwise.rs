@@ -52,6 +52,21 @@ pub fn fill_parts(values: &mut [f64], fill: &(dyn Fn(usize, &mut [f64]) + Sync))
     }
 }
 
+/// As `fill_parts`. A short result is cleared a stretch at a time, which is then still in the first cache.
+pub fn filled(len: usize, fill: &(dyn Fn(usize, &mut [f64]) + Sync)) -> Vec<f64> {
+    if len > TASK_VALUES {
+        let mut values = vec![0.0; len];
+        fill_parts(&mut values, fill);
+        return values;
+    }
+    let mut values = Vec::with_capacity(len);
+    for start in (0..len).step_by(TILE_VALUES) {
+        values.resize(len.min(start + TILE_VALUES), 0.0);
+        fill(start, &mut values[start..]);
+    }
+    values
+}
+
 /// Operands, seen on the grid that they all broadcast to.
 pub struct Aligned<'a, const N: usize> {
     pub grid: Arc<Grid>,
@@ -75,8 +90,7 @@ impl<'a, const N: usize> Aligned<'a, N> {
     }
 
     pub fn compute(&self, units: Units, formula: impl Fn([f64; N]) -> f64 + Sync) -> Result<Value> {
-        let mut values = vec![0.0; grid::allocatable(&self.grid.shape)?];
-        fill_parts(&mut values, &|start, part| self.fill(start, part, &formula));
+        let values = filled(grid::allocatable(&self.grid.shape)?, &|start, part| self.fill(start, part, &formula));
         Array::new(self.grid.clone(), values, units).map(Value::Array)
     }
 
@@ -94,7 +108,7 @@ impl<'a, const N: usize> Aligned<'a, N> {
 }
 
 #[multiversion(targets = "simd")]
-fn apply<const N: usize, F: Fn([f64; N]) -> f64>(mut inputs: [&[f64]; N], out: &mut [f64], formula: &F) {
+pub fn apply<const N: usize, F: Fn([f64; N]) -> f64>(mut inputs: [&[f64]; N], out: &mut [f64], formula: &F) {
     for input in &mut inputs {
         *input = &input[..out.len()];
     }

@@ -87,8 +87,10 @@ struct Rows {
 
 #[multiversion(targets = "simd")]
 fn add(state: &mut Rows, rows: ArrayView2<f64>) {
-    for row in rows.to_slice().expect("in row-major order").chunks_exact(rows.ncols().max(1)) {
-        match row.iter().filter(|x| x.is_nan()).count() {
+    let values = rows.to_slice().expect("in row-major order");
+    let has_gaps = values.iter().fold(false, |any, x| any | x.is_nan());
+    for row in values.chunks_exact(rows.ncols().max(1)) {
+        match if has_gaps { row.iter().filter(|x| x.is_nan()).count() } else { 0 } {
             0 => {
                 state.triangle.push(1.0, row);
                 state.rows += 1.0;

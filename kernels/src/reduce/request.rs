@@ -172,8 +172,7 @@ impl Request {
         units: &Units,
         statistic: impl Fn([f64; N]) -> f64 + Sync,
     ) -> Result<Value> {
-        let mut values = vec![0.0; self.cells];
-        cellwise::fill_parts(&mut values, &|start, part| {
+        let values = cellwise::filled(self.cells, &|start, part| {
             let cells = start..start + part.len();
             let mut touching = tallies.iter().filter(|tally| overlap(&tally.cells, &cells));
             match (touching.next(), touching.next()) {

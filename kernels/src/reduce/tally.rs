@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::loops::{self, Inputs};
 use super::pass::{Pass, Repeated};
 use super::rules::{Beyond, Extreme, Paired, Rule, Spread, Total};
+use crate::cellwise;
 
 /// Planes and blocks start on a cache line, where wide loads are fastest.
 pub const LINE_VALUES: usize = 8;
@@ -110,9 +111,7 @@ impl Tally {
     /// Works out a statistic from the states of the cells from `first` on.
     pub fn read<const N: usize>(&self, first: usize, out: &mut [f64], statistic: impl Fn([f64; N]) -> f64) {
         let planes = self.planes::<N>(first..first + out.len());
-        for (at, cell) in out.iter_mut().enumerate() {
-            *cell = statistic(from_fn(|plane| planes[plane][at]));
-        }
+        cellwise::apply(planes, out, &statistic);
     }
 
     /// A line apart, planes do not compete for one set of the cache when their size is round.
