@@ -74,6 +74,17 @@ pub enum Command {
         #[command(flatten)]
         out: Out,
     },
+    /// Start a failed or cancelled run again, going on from the work that was done
+    Retry {
+        run: String,
+        #[command(flatten)]
+        out: Out,
+        /// Leave it running
+        #[arg(long, conflicts_with = "out")]
+        detach: bool,
+        #[command(flatten)]
+        leeway: Leeway,
+    },
     /// List your runs, newest first
     Runs,
     /// Show how a run stands
@@ -161,8 +172,28 @@ pub struct Work {
     /// Narrow the data, as in time=1981..2010 (ends included), lon=-20..40 or member=r1,r2
     #[arg(long, value_name = "NAME=RANGE")]
     pub select: Vec<Condition>,
+    /// Use only these sites' pieces; the result and its files list the others as missing
+    #[arg(long, value_delimiter = ',', value_name = "SITE")]
+    pub sites: Vec<String>,
+    #[command(flatten)]
+    pub leeway: Leeway,
     #[command(flatten)]
     pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Leeway {
+    /// Do without the pieces that cannot be had; the result and its files list them
+    #[arg(long)]
+    pub partial: bool,
+    /// Stop the run after this long, as in 90s or 2h [default: each site's limit]
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    pub timeout: Option<u64>,
+}
+
+fn whole_seconds(text: &str) -> Result<u64, &'static str> {
+    let seconds = text.parse().ok().or_else(|| text.parse::<jiff::SignedDuration>().ok()?.as_secs().try_into().ok());
+    seconds.filter(|seconds| *seconds > 0).ok_or("write a second or more, as in 90s, 10m or 2h")
 }
 
 #[derive(Args)]

@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use dunlin_client::Client;
 use dunlin_common::api::Endpoint;
-use dunlin_common::shelf::{MemoryShelf, Shelf};
+use dunlin_common::limits::Limits;
+use dunlin_common::shelf::{self, MemoryShelf, Shelf};
 use dunlin_common::transport::Role;
 use dunlin_common::{Error, Result, ids};
+use dunlin_coordinator::Coordinator;
 use dunlin_network::{Identity, Network, Settings};
 use dunlin_store::Folder;
 use serde::{Deserialize, Serialize};
@@ -24,8 +26,8 @@ const CONFIG: &str = "config.toml";
 const KEY: &str = "key";
 pub const TOKEN: &str = "token";
 
-/// Thousands of times what a reduction moves, and far less than a copy of a site's data.
-const EXPORT_BYTES_MAX: u64 = 1_000_000_000;
+/// Holds the version of the format of everything in the home.
+const FORMAT: &str = "format";
 
 /// The mode bit of a folder that all users share.
 const STICKY: u32 = 0o1000;
@@ -44,8 +46,8 @@ pub struct Config {
     /// What peers are told.
     pub url: String,
     pub roles: Vec<Role>,
-    /// The most that one run may take out of the site.
-    pub export_bytes_max: u64,
+    #[serde(default)]
+    pub limits: Limits,
     /// The institution's. Without one the server presents its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<Certificate>,
@@ -113,7 +115,7 @@ impl Home {
             listen,
             url: format!("http://{host}:{}", listen.port()),
             roles,
-            export_bytes_max: EXPORT_BYTES_MAX,
+            limits: Limits::default(),
             tls,
         }
         .secured();
@@ -123,6 +125,7 @@ impl Home {
         self.certificate(&config)?.server()?;
 
         let folder = Folder::open(&self.folder)?;
+        folder.put(FORMAT, format!("{}\n", shelf::FORMAT).as_bytes())?;
         folder.put(KEY, &key)?;
         folder.put(TOKEN, dunlin_web::secret()?.as_bytes())?;
         folder.put(CONFIG, toml::to_string(&config).map_err(|error| Error::internal(error.to_string()))?.as_bytes())?;
@@ -134,10 +137,25 @@ impl Home {
             return Err(Error::not_found(format!("no server has its home in {}", self.folder.display()))
                 .remedy("make one with `dunlin init --name NAME`, use one with `dunlin login LINK`, or point to one with `--home`; local files need none, and are named as `GLOB#VARIABLE`"));
         }
+        let path = self.folder.join(FORMAT);
+        let format =
+            read_text(&path)?.trim().parse().map_err(|_| Error::invalid("this is no format that this Dunlin knows"));
+        format.and_then(shelf::check_format).map_err(|error| error.in_file(path.display()))?;
         let path = self.folder.join(CONFIG);
-        toml::from_str(&read_text(&path)?)
-            .map(Config::secured)
-            .map_err(|error| Error::invalid(error.to_string().trim_end()).in_file(path.display()))
+        let config = toml::from_str(&read_text(&path)?).map_err(|error| Error::invalid(error.to_string().trim_end()));
+        let config = config.and_then(|config: Config| match config.limits.senseless() {
+            Some(name) => Err(Error::invalid(format!("`{name}` is too small")).remedy("leave it out for its default")),
+            None => Ok(config.secured()),
+        });
+        config.map_err(|error| error.in_file(path.display()))
+    }
+
+    /// Refuses what another version has stored, before anything is changed.
+    pub fn check_formats(&self) -> Result<()> {
+        for shelf in ["members", "users", "published", "offered"] {
+            Folder::check_formats(&self.folder.join(shelf), |_| true)?;
+        }
+        Folder::check_formats(&self.folder.join("runs"), Coordinator::reads_at_start)
     }
 
     pub fn certificate(&self, config: &Config) -> Result<Certificate> {
@@ -171,8 +189,12 @@ impl Home {
         Ok(token)
     }
 
+    /// Only for the server itself, as it clears up what its last life left.
     pub fn shelf(&self, name: &str) -> Result<Arc<dyn Shelf>> {
-        Ok(Arc::new(Folder::open(&self.folder.join(name))?))
+        let path = self.folder.join(name);
+        let folder = if name == crate::roles::SCRATCH { Folder::scratch(&path) } else { Folder::open(&path) }?;
+        folder.tidy()?;
+        Ok(Arc::new(folder))
     }
 
     /// The way to the running server: as its admin in its own home, else as whoever logged in.

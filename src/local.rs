@@ -6,6 +6,7 @@ use std::time::Duration;
 use dunlin_common::access::{ADMIN, Rule};
 use dunlin_common::api::{Description, FunctionEntry, Preview, Publication, Run, Submission};
 use dunlin_common::ids::DataUri;
+use dunlin_common::limits::Limits;
 use dunlin_common::shelf::MemoryShelf;
 use dunlin_common::transport::{Handler, Member, Role, Signature, Transport};
 use dunlin_common::{DatasetId, Digest, Error, Result, RunId, ServerId, Value};
@@ -17,6 +18,9 @@ use tokio::runtime::Runtime;
 
 use crate::progress;
 use crate::roles::{self, Roles, Setting};
+
+/// Of the machine's memory.
+const MEMORY_SHARE: f64 = 0.75;
 
 pub struct Local {
     runtime: Runtime,
@@ -80,12 +84,14 @@ impl Local {
     fn with(traces: Option<Traces>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let transport = Arc::new(InProcess { identity: Identity::generate(), handler: OnceLock::new() });
+        let limits = Limits { export_bytes_max: u64::MAX, ..Limits::default() };
         let (roles, handler) = roles::assemble(Setting {
             transport: transport.clone(),
             shelf: &|_| Ok(Arc::new(MemoryShelf::default())),
             compute: Compute::pool,
             audit: Arc::new(parking_lot::Mutex::new(Vec::new())),
-            export_bytes_max: u64::MAX,
+            memory: roles::budget(&limits, MEMORY_SHARE),
+            limits,
             traces,
         })?;
         transport.handler.get_or_init(|| Arc::new(handler));

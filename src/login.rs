@@ -73,7 +73,8 @@ impl Home {
                 if url.is_none() && *answered != servers[0] {
                     show::warn([format!("{} does not answer, so {} is being used", servers[0].name, answered.name)]);
                 }
-                Ok(client)
+                let others = session.servers.iter().filter(|server| server.name != answered.name);
+                Ok(client.with_others(others, &token))
             }
         }
     }

@@ -143,6 +143,7 @@ pub fn status(run: &Run) -> String {
         .warnings
         .iter()
         .map(|warning| format!("warning: {warning}\n"))
+        .chain(run.waiting.iter().map(|why| format!("waiting: {why}\n")))
         .chain(run.error.iter().map(|error| format!("error: {error}\n")));
     format!("{}\n{}{}", summary(run), outputs(run), notes.collect::<String>())
 }

@@ -1,15 +1,17 @@
 //! A blocking client for the HTTP API, which the commands use.
 
 mod connection;
+mod failover;
 mod membership;
 mod people;
 mod sharing;
 
-use std::io::{self, Write};
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_common::api::{Endpoint, Failure, Preview, Run, Submission};
-use dunlin_common::{Error, Result, RunId};
+use dunlin_common::api::{Endpoint, Failure};
+use dunlin_common::{Error, Kind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
@@ -19,6 +21,7 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use crate::connection::{Cautious, Distrust};
 pub use crate::connection::{cryptography, fingerprint};
+use crate::failover::Contact;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -27,6 +30,9 @@ pub struct Client {
     agent: Agent,
     url: String,
     authorization: String,
+    /// The site's other coordinators, which can stand in for this one.
+    others: Vec<Client>,
+    contact: Arc<Contact>,
 }
 
 impl Client {
@@ -39,38 +45,13 @@ impl Client {
             .timeout_connect(Some(CONNECT_PATIENCE));
         let connector = Cautious { pin: server.certificate.clone() };
         let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
-        Self { agent, url: server.url.clone(), authorization: format!("Bearer {token}") }
-    }
-
-    pub fn plan(&self, submission: &Submission) -> Result<Preview> {
-        self.post("/api/plan", submission)
-    }
-
-    /// Starts a run, and then waits as `status` does.
-    pub fn submit(&self, id: RunId, submission: &Submission, wait: Duration) -> Result<Run> {
-        self.send(self.agent.put(self.at(&format!("/api/runs/{id}?wait={}", wait.as_secs()))), submission)
-    }
-
-    /// The run once it has ended, or as it stands after `wait`.
-    pub fn status(&self, id: RunId, wait: Duration) -> Result<Run> {
-        self.get(&format!("/api/runs/{id}?wait={}", wait.as_secs()))
-    }
-
-    pub fn runs(&self) -> Result<Vec<Run>> {
-        self.get("/api/runs")
-    }
-
-    pub fn cancel(&self, id: RunId) -> Result<Run> {
-        self.post(&format!("/api/runs/{id}/cancel"), &())
-    }
-
-    /// Writes an output, wherever it is held, as `nc`, `npy` or `csv`.
-    pub fn download(&self, uri: &str, format: &str, target: &mut dyn Write) -> Result<()> {
-        let request = self.agent.get(self.at("/api/value")).query("uri", uri).query("format", format);
-        let body = self.call(request)?;
-        io::copy(&mut body.into_reader(), target)
-            .map(drop)
-            .map_err(|error| Error::internal(format!("cannot save {uri}: {error}")))
+        Self {
+            agent,
+            url: server.url.clone(),
+            authorization: format!("Bearer {token}"),
+            others: Vec::new(),
+            contact: Arc::default(),
+        }
     }
 
     fn at(&self, path: &str) -> String {
@@ -101,6 +82,7 @@ impl Client {
     }
 
     fn body(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Body> {
+        self.contact.note(response.as_ref().err());
         let response = response.map_err(|error| match error {
             ureq::Error::Other(why) if why.is::<Distrust>() => Error::invalid(format!(
                 "nothing was sent to {}, because {why}",
@@ -124,7 +106,9 @@ impl Client {
     }
 
     fn parse<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
-        serde_json::from_reader(io::BufReader::new(body.into_reader()))
-            .map_err(|error| Error::internal(format!("the answer from {} cannot be read: {error}", self.url)))
+        serde_json::from_reader(io::BufReader::new(body.into_reader())).map_err(|error| {
+            let kind = if error.is_io() || error.is_eof() { Kind::Unreachable } else { Kind::Internal };
+            Error::new(kind, format!("the answer from {} cannot be read: {error}", self.url))
+        })
     }
 }

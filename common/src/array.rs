@@ -1,18 +1,42 @@
 //! Labelled arrays of float64, in which NaN means missing.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ndarray::{ArrayViewD, Axis};
 
+use crate::memory::{Account, Charge};
 use crate::{Coord, Error, Grid, Result, grid};
 
 /// Cloning shares the numbers, which always lie in row-major order.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
     grid: Arc<Grid>,
-    values: Arc<Vec<f64>>,
+    values: Arc<Numbers>,
     pub units: Option<Arc<str>>,
+}
+
+struct Numbers {
+    values: Vec<f64>,
+    charge: OnceLock<Charge>,
+}
+
+impl Numbers {
+    fn new(values: Vec<f64>) -> Arc<Self> {
+        Arc::new(Self { values, charge: OnceLock::new() })
+    }
+}
+
+impl PartialEq for Numbers {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
+
+impl std::fmt::Debug for Numbers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.values.fmt(f)
+    }
 }
 
 impl Array {
@@ -21,7 +45,7 @@ impl Array {
         if grid::volume(&grid.shape) != Some(values.len()) {
             return Err(Error::invalid(format!("{} numbers do not fill the shape {:?}", values.len(), grid.shape)));
         }
-        Ok(Self { grid, values: Arc::new(values), units })
+        Ok(Self { grid, values: Numbers::new(values), units })
     }
 
     /// Copies a view, in any memory order, that has the grid's shape.
@@ -31,7 +55,7 @@ impl Array {
     }
 
     pub fn scalar(value: f64) -> Self {
-        Self { grid: Arc::default(), values: Arc::new(vec![value]), units: None }
+        Self { grid: Arc::default(), values: Numbers::new(vec![value]), units: None }
     }
 
     pub fn grid(&self) -> &Arc<Grid> {
@@ -39,11 +63,15 @@ impl Array {
     }
 
     pub fn values(&self) -> &[f64] {
-        &self.values
+        &self.values.values
+    }
+
+    pub(crate) fn charge(&self, account: &Arc<Account>) {
+        self.values.charge.get_or_init(|| account.open(size_of_val(self.values())));
     }
 
     pub fn view(&self) -> ArrayViewD<'_, f64> {
-        ArrayViewD::from_shape(&self.grid.shape[..], &self.values).expect("checked on construction")
+        ArrayViewD::from_shape(&self.grid.shape[..], self.values()).expect("checked on construction")
     }
 
     /// With this in place of the coordinate of the same name and shape, if there is one.
@@ -65,7 +93,7 @@ impl Array {
 
     /// These stretches of one axis, put end to end on `grid`.
     pub fn pick(&self, axis: usize, stretches: &[Range<usize>], grid: Grid) -> Result<Self> {
-        Self::new(grid, grid::pick(&self.values, &self.grid.shape, axis, stretches), self.units.clone())
+        Self::new(grid, grid::pick(self.values(), &self.grid.shape, axis, stretches), self.units.clone())
     }
 
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::rework::{Making, Rework, Reworked, Side};
 use crate::plan::{Holder, LEAD, Source};
-use crate::{Error, Grid, Layout, Result, ServerId, Value, text};
+use crate::{Error, Grid, Layout, Result, Value, text};
 
 /// Pieces that tile a grid exactly once. There is at least one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,12 +82,10 @@ impl Portion {
 }
 
 impl Cut {
-    pub fn of(source: &Source, processors: &[ServerId]) -> Self {
+    pub fn of(source: &Source) -> Self {
         let (mut windows, mut holders) = (Vec::new(), Vec::new());
         for range in &source.ranges {
-            let server = source.parts[range.part].processor;
-            let holder = processors.iter().position(|id| *id == server).expect("a plan lists every holder");
-            holders.extend(std::iter::repeat_n(holder, range.pieces.len()));
+            holders.extend(std::iter::repeat_n(range.holder, range.pieces.len()));
             windows.extend((0..range.pieces.len()).flat_map(|nth| range.window_of(nth)));
         }
         Self { grid: source.grid.clone(), along: source.along.clone(), windows, holders, combined: Vec::new() }

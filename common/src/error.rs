@@ -16,6 +16,12 @@ pub enum Kind {
     Forbidden,
     /// A server did not answer. Repeating the request may help.
     Unreachable,
+    /// A piece cannot be read from this copy of its file. Another copy may do.
+    Unreadable,
+    /// No server that holds some of the pieces has answered in time.
+    Missing,
+    /// The plan no longer fits what the servers have. A new one may.
+    Outdated,
     Cancelled,
     /// The machine or Dunlin itself failed.
     Internal,
@@ -33,12 +39,14 @@ struct Detail {
     file: Option<String>,
     /// The workflow's file, line and column.
     place: Option<String>,
+    /// The function that was being called there.
+    step: Option<String>,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Detail { kind, message, remedy: None, site: None, file: None, place: None }))
+        Self(Box::new(Detail { kind, message, remedy: None, site: None, file: None, place: None, step: None }))
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -69,6 +77,21 @@ impl Error {
         self.0.kind
     }
 
+    pub fn of_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub fn site(&self) -> Option<&str> {
+        self.0.site.as_deref()
+    }
+
+    /// Adds to the message what only someone further from the cause knows.
+    pub fn adding(mut self, more: impl fmt::Display) -> Self {
+        self.0.message = format!("{}: {more}", self.0.message);
+        self
+    }
+
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -94,6 +117,13 @@ impl Error {
         self
     }
 
+    pub fn in_step(mut self, step: impl Into<String>) -> Self {
+        if self.0.place.is_none() {
+            self.0.step.get_or_insert_with(|| step.into());
+        }
+        self
+    }
+
     pub fn at_place(mut self, place: impl Into<String>) -> Self {
         self.0.place.get_or_insert_with(|| place.into());
         self
@@ -102,7 +132,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Detail { message, remedy, site, file, place, kind: _ } = &*self.0;
+        let Detail { message, remedy, site, file, place, step, kind: _ } = &*self.0;
         if let Some(site) = site {
             write!(f, "site {site}: ")?;
         }
@@ -112,6 +142,7 @@ impl fmt::Display for Error {
         f.write_str(message)?;
         if let Some(place) = place {
             write!(f, "\n  at {place}")?;
+            step.iter().try_for_each(|step| write!(f, ", in `{step}`"))?;
         }
         if let Some(remedy) = remedy {
             write!(f, "\n  hint: {remedy}")?;

@@ -67,12 +67,12 @@ impl Grant {
     }
 
     pub fn covers(&self, plan: &Plan) -> bool {
-        self.terms.run == plan.run && self.terms.plan == digest(plan)
+        self.terms.run == plan.run && self.terms.issuer == plan.edition.issuer && self.terms.plan == digest(plan)
     }
 }
 
 /// Only a coordinator of a user's own site speaks for them.
-pub(crate) fn may_vouch(transport: &dyn Transport, issuer: ServerId, user: &User) -> bool {
+pub fn may_vouch(transport: &dyn Transport, issuer: ServerId, user: &User) -> bool {
     transport.member(issuer).is_some_and(|issuer| issuer.site == user.site && issuer.plays(Role::Coordinator))
 }
 

@@ -40,10 +40,11 @@ pub fn pick<T: Clone>(items: &[T], shape: &[usize], axis: usize, stretches: &[Ra
 
 /// The number of cells in an array that is about to be allocated.
 pub fn allocatable(shape: &[usize]) -> Result<usize> {
-    volume(shape).filter(|&cells| cells <= ARRAY_VALUES_MAX).ok_or_else(|| {
+    let cells = volume(shape).filter(|&cells| cells <= ARRAY_VALUES_MAX).ok_or_else(|| {
         Error::invalid(format!("an array of shape {shape:?} is over the limit of {ARRAY_VALUES_MAX} numbers"))
             .remedy("reduce each piece first, and check that the operands share their dimension names")
-    })
+    })?;
+    crate::memory::check_bytes(cells * size_of::<f64>(), || format!("an array of shape {shape:?}")).map(|()| cells)
 }
 
 impl Grid {

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::User;
 use crate::grant::Grant;
 use crate::kept::Claim;
-use crate::outcome::Outcome;
+use crate::manifest::Manifest;
+use crate::outcome::{Attempt, Copies, Ending, Outcome};
 use crate::plan::Plan;
 use crate::recipe::Fetch;
 use crate::table::Column;
@@ -32,6 +34,13 @@ pub enum StoreRequest {
     /// Hashes of these pieces' files, to tell replicas from rivals: `Vec<Option<Digest>>`.
     /// There is none for a file that was lost before it was hashed.
     Hashes { user: String, dataset: DatasetId, digest: Digest, pieces: Vec<usize> },
+    /// From another store of the data set, about its own part: `()`.
+    Deposit { dataset: DatasetId, manifest: Manifest },
+    /// This server's own as it stands, and those left here that the user may see: `Vec<(ServerId, Manifest)>`.
+    Manifests { user: String, dataset: DatasetId },
+    /// Others' data sets of this name that the user may read here, with their owners' manifests:
+    /// `Vec<(DatasetId, Manifest)>`.
+    Contributed { user: String, name: String },
     /// From a processor of the store's own site, which computes on its pieces for it.
     Read { grant: Box<Grant>, dataset: DatasetId, digest: Digest, wanted: Reading },
 }
@@ -75,22 +84,27 @@ pub enum ProcessorRequest {
     /// Its `services.xml` as this user of the sender's site may see it, unless that is still the
     /// `known` text: `Option<String>`.
     Services { user: String, known: Option<Digest> },
-    /// From the coordinator, once a run: `()`.
-    Dispatch(Arc<Plan>, Box<Grant>),
-    /// From another processor of the run: `Answer`.
+    /// From the coordinator, once a plan; or with its attempt, from another processor to one that lacks it: `()`.
+    Dispatch(Arc<Plan>, Box<Grant>, Option<Attempt>),
+    /// From another processor of the run: `Option<Answer>`, none meaning that the plan is lacking.
     Fetch(Box<Fetch>),
-    /// To the lead, from whoever is watching: `Progress`.
+    /// From whoever is watching: `Progress`.
     Progress { run: RunId },
-    /// From the lead or the coordinator. All that the run holds is freed, and unless it is
-    /// `complete` its outputs too: `()`.
-    End { run: RunId, complete: bool },
-    /// To the lead. An output, joined if it is distributed: `(Packed, String)`, the second being
-    /// the plan's `history`.
+    /// The processor time that the server has used, unless it is waiting for others: `Option<Duration>`.
+    Pulse { run: RunId },
+    /// From another processor of the run, unless it has got no further than `serial`: `Option<Checkpoint>`.
+    Checkpoint { run: RunId, attempt: Attempt, serial: u64 },
+    /// To the lead, from a processor that has lost values: `Vec<(Stage, Steps)>`.
+    Lineage { run: RunId, attempt: Attempt },
+    /// From a lead or a coordinator. All that the run holds is freed, and unless it is complete its
+    /// outputs too: `()`.
+    End { run: RunId, attempt: Attempt, ending: Ending },
+    /// To the lead. An output, joined if it is distributed: `(Packed, History)`.
     Output { user: String, run: RunId, name: String },
-    /// To the lead. An output's layout, and where its pieces are: `Source`.
+    /// To the lead. An output's layout, and where its pieces are: `(Source, History)`.
     Describe { user: String, claim: Claim, name: String },
     /// From the lead. Pieces of a distributed output, with their numbers: `Vec<(usize, Packed)>`.
-    Bundle { key: String },
+    Bundle { user: User, key: String },
 }
 
 impl Request for ProcessorRequest {
@@ -100,7 +114,14 @@ impl Request for ProcessorRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CoordinatorRequest {
     /// From the lead, when the run has ended: `()`.
-    Report { run: RunId, outcome: Outcome },
+    Report { run: RunId, outcome: Box<Outcome>, copies: Copies },
+    /// From a processor that is about to take a run over. Whether this plan of it is done with: `bool`.
+    IsOver { run: RunId, edition: u32 },
+    /// From a processor that has kept its outputs long enough. Whether they still have a name: `bool`.
+    IsNamed { run: RunId },
+    /// Between a site's coordinators. The sender's record of a run if it has one, for the
+    /// receiver's once that is merged into it: `Option<String>`.
+    Record { run: RunId, record: Option<String>, copies: Copies },
     /// The outputs that were published here and that this user of the sender's site may use: `Vec<Named>`.
     Published { user: String },
 }

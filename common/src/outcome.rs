@@ -1,14 +1,48 @@
-//! How a run ended, as its lead tells the coordinator. No array is in here, only their shapes.
+//! How a run stands at a processor, and how it ended, as its lead tells the coordinator.
 
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use crate::history::{History, Missing};
+use crate::packed::Packed;
 use crate::program::Literal;
-use crate::{Result, Value};
+use crate::{Result, ServerId, Value};
+
+/// One lead's try at one plan of a run. Of two that meet, the greater goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Attempt {
+    pub edition: Edition,
+    /// Counts round the plan's processors, and so says which one leads.
+    pub term: u32,
+    /// The lead's, which keeps apart what it began before and after a restart.
+    pub stamp: u64,
+}
+
+/// Which of a run's plans is meant. Two coordinators may each make one under the same number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Edition {
+    pub number: u32,
+    pub issuer: ServerId,
+}
+
+impl Attempt {
+    pub fn first(edition: Edition) -> Self {
+        Self { edition, term: 0, stamp: 0 }
+    }
+}
+
+/// Small outputs by name, which the user's coordinators keep in case the lead is down.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Copies {
+    pub history: History,
+    pub outputs: Vec<(String, Packed)>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
+    pub attempt: Attempt,
+    pub missing: Vec<Missing>,
     pub outputs: Result<Vec<(String, Outline)>>,
     /// From the plan's arrival to the end, by the lead's clock.
     pub seconds: f64,
@@ -32,9 +66,29 @@ impl AddAssign for Tally {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Progress {
-    Running(Tally),
-    Ended(Outcome),
+pub struct Progress {
+    pub attempt: Attempt,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Phase {
+    /// With the serial number of its checkpoint.
+    Leading(Tally, u64),
+    Following,
+    /// A lead tells the user's coordinators its outcome.
+    Ended(Ending, Option<Box<Outcome>>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Complete,
+    /// This attempt has; a rival may not.
+    Failed,
+    /// By a coordinator, for every attempt at this plan or an earlier one.
+    Cancelled,
+    /// As `Cancelled`, but not at the user's wish.
+    Abandoned,
 }
 
 /// What a value other than a record is like.

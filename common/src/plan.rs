@@ -3,29 +3,43 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::history::History;
 use crate::kept::Kept;
 use crate::options::Holds;
+use crate::outcome::Edition;
 use crate::packed::Packed;
 use crate::program::{BlockId, Program};
 use crate::select::Condition;
 use crate::table::Column;
-use crate::{DatasetId, Digest, Grid, RunId, ServerId};
+use crate::{DatasetId, Digest, Grid, RunId, ServerId, codec};
 
-/// A processor's position in `Plan::processors`.
+/// A share of the pieces, by its position in `Plan::holders`. Work is divided among holders and not
+/// servers, so the answer is the same whichever server stands for one.
 pub type Holder = usize;
 
-/// The processor that walks the program.
+/// The holder that the first lead usually stands for.
 pub const LEAD: Holder = 0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub run: RunId,
-    /// When and how the run was asked for, as a line for the files that its outputs are written to.
-    pub history: String,
+    pub edition: Edition,
+    pub history: History,
+    /// In the order in which they lead.
     pub processors: Vec<ServerId>,
+    /// For each holder, the processors that can read all its pieces, the usual one first.
+    pub holders: Vec<Vec<ServerId>>,
+    /// Those of the user's site, in the order in which the lead tries to report to them.
+    pub coordinators: Vec<ServerId>,
+    /// How long to wait for a holder that no processor stands for.
+    pub patience: Duration,
+    pub time_limit: Duration,
+    /// Its outputs are to have a name, and are kept for as long as they do.
+    pub is_published: bool,
     pub program: Program,
     /// The bodies of the trees whose pieces may meet in any order.
     pub commutative: Vec<BlockId>,
@@ -77,8 +91,6 @@ pub struct Columns {
 pub struct PartRef {
     pub server: ServerId,
     pub digest: Digest,
-    /// That server, or if it is only a store, one of its site's. Several may each take a share.
-    pub processor: ServerId,
 }
 
 /// How a file's dimensions lie against the grid's.
@@ -128,9 +140,22 @@ pub struct PieceRange {
     pub orientation: usize,
     /// Where the first piece lies along each axis of the cut.
     pub window: Vec<Range<usize>>,
+    /// Other parts that have the same pieces in a row, each with the number of the first.
+    pub copies: Vec<(usize, usize)>,
+    pub holder: Holder,
 }
 
 impl PieceRange {
+    /// With no copies, and yet to be given its holder.
+    pub fn new(part: usize, pieces: Range<usize>, orientation: usize, window: Vec<Range<usize>>) -> Self {
+        Self { part, pieces, orientation, window, copies: Vec::new(), holder: LEAD }
+    }
+
+    /// Each part that has its pieces, with the number of the first.
+    pub fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+        [(self.part, self.pieces.start)].into_iter().chain(self.copies.iter().copied())
+    }
+
     /// Where its `nth` piece lies.
     pub fn window_of(&self, nth: usize) -> impl Iterator<Item = Range<usize>> {
         self.window.iter().enumerate().map(move |(axis, range)| {
@@ -154,11 +179,12 @@ impl Source {
         self.ranges.iter().map(|range| range.pieces.len()).fold(0, usize::saturating_add)
     }
 
-    pub fn is_well_formed(&self, processors: &[ServerId]) -> bool {
+    pub fn is_well_formed(&self, holders: usize) -> bool {
         let rank = self.grid.dims.len();
         let lies_inside = |range: &PieceRange| {
             let last = range.window_of(range.pieces.len().saturating_sub(1));
-            range.part < self.parts.len()
+            range.places().all(|(part, _)| part < self.parts.len())
+                && range.holder < holders
                 && range.orientation < self.orientations.len()
                 && range.window.len() == self.along.len()
                 && last
@@ -169,7 +195,6 @@ impl Source {
             && (1..=PIECES_MAX).contains(&self.pieces())
             && self.along.is_sorted_by(|a, b| a < b)
             && self.along.iter().all(|&axis| axis < rank)
-            && self.parts.iter().all(|part| processors.contains(&part.processor))
             && self.orientations.iter().all(|way| {
                 let cropped = || way.crops.iter().map(|crop| &crop.axis);
                 way.file_axes.len() == rank
@@ -183,12 +208,25 @@ impl Source {
 impl Plan {
     /// Whether every number in it refers to something.
     pub fn is_well_formed(&self) -> bool {
+        let is_staffed =
+            |servers: &Vec<ServerId>| !servers.is_empty() && servers.iter().all(|id| self.processors.contains(id));
         let known = |argument: &Argument| !matches!(argument, Argument::Source(index) if *index >= self.sources.len());
-        !self.processors.is_empty()
+        !self.holders.is_empty()
+            && self.holders.iter().all(is_staffed)
             && self.program.is_well_formed()
             && self.arguments.len() == self.program.inputs.len()
             && self.arguments.iter().all(known)
             && self.sources.iter().map(|source| source.pieces()).fold(0, usize::saturating_add) <= PIECES_MAX
-            && self.sources.iter().all(|source| source.is_well_formed(&self.processors))
+            && self.sources.iter().all(|source| source.is_well_formed(self.holders.len()))
+    }
+
+    pub fn lead(&self, term: u32) -> ServerId {
+        self.processors[term as usize % self.processors.len()]
+    }
+
+    /// Whether what was computed for one is right for the other.
+    pub fn has_work_of(&self, other: &Self) -> bool {
+        let work = |plan: &Self| codec::encode(&(&plan.program, &plan.commutative, &plan.arguments, &plan.sources));
+        work(self) == work(other)
     }
 }

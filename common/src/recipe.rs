@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::cut::{Across, Portion, Rework};
-use crate::outcome::{Outline, Tally};
+use crate::outcome::{Attempt, Outline, Tally};
 use crate::packed::Packed;
 use crate::plan::Holder;
 use crate::program::{BlockId, Place};
@@ -50,7 +50,7 @@ pub enum Selection {
     Fold { pieces: Range<usize>, backwards: bool, body: Body, accumulator: Packed },
     /// The size of a piece in bytes.
     Size(usize),
-    /// Nothing: the receiver keeps its pieces in memory from now on, and lets go of `release`.
+    /// Nothing: the receiver keeps its pieces from now on, and lets go of `release`.
     Hold { release: Vec<Stage> },
     /// The layout of all the groups that the receiver's pieces have along this dimension.
     Groups(String),
@@ -61,10 +61,31 @@ pub enum Selection {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fetch {
     pub uri: StageUri,
-    /// How the value is made. A step refers to earlier ones, and the last is the URI's stage.
-    pub recipe: Vec<(Stage, Step)>,
+    pub attempt: Attempt,
+    /// Whom the receiver is to stand for.
+    pub holder: Holder,
+    pub recipe: Steps,
     /// The round of the innermost loop under way. What was made outside it will be wanted again.
     pub round: Stage,
+}
+
+/// How a value is made. A step refers to earlier ones, and the last is the value's own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Steps(pub Vec<(Stage, Step)>);
+
+impl Steps {
+    /// The stages in it whose values have taken the place of their recipes.
+    pub fn held(&self) -> impl Iterator<Item = &Stage> {
+        self.0.iter().filter(|(_, step)| matches!(step, Step::Held)).map(|(stage, _)| stage)
+    }
+
+    pub fn value_bytes(&self) -> u64 {
+        let bytes = |(_, step): &(Stage, Step)| match step {
+            Step::Map { body, .. } | Step::Tree { body, .. } => body.captures.iter().map(Packed::value_bytes).sum(),
+            Step::Source(_) | Step::Rework { .. } | Step::Held => 0,
+        };
+        self.0.iter().map(bytes).sum()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,36 +106,39 @@ pub struct Body {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
-    /// An error here is final: whoever met it has already tried what they could.
-    pub content: Result<Content>,
+    /// Unless an error here is `Unreachable` or `Unreadable`, no other server would do better.
+    pub content: Result<Content<Packed>>,
     /// The work done since the last answer, which so finds its way to the lead.
     pub tally: Tally,
     /// These travel as the tally does.
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Content {
-    pub values: Vec<Packed>,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Content<V> {
+    pub values: Vec<V>,
     /// After `Store`: the bundles that were written, with their pieces' numbers, and each piece's
     /// fields. `values` then has the first piece without its numbers.
     pub bundles: Vec<(Digest, Vec<usize>)>,
     pub outlines: Vec<Vec<(String, Outline)>>,
 }
 
+impl<V> Content<V> {
+    pub fn of(values: Vec<V>) -> Self {
+        Self { values, bundles: Vec::new(), outlines: Vec::new() }
+    }
+
+    pub fn convert<W>(self, convert: impl Fn(V) -> Result<W>) -> Result<Content<W>> {
+        let values = self.values.into_iter().map(convert).collect::<Result<_>>()?;
+        Ok(Content { values, bundles: self.bundles, outlines: self.outlines })
+    }
+}
+
 impl Fetch {
     /// The bytes of the values that travel with it.
     pub fn value_bytes(&self) -> u64 {
-        let mut values: Vec<&Packed> = Vec::new();
-        for (_, step) in &self.recipe {
-            if let Step::Map { body, .. } | Step::Tree { body, .. } = step {
-                values.extend(&body.captures);
-            }
-        }
-        if let Selection::Fold { body, accumulator, .. } = &self.uri.selection {
-            values.extend(body.captures.iter().chain([accumulator]));
-        }
-        values.into_iter().map(Packed::value_bytes).sum()
+        let Selection::Fold { body, accumulator, .. } = &self.uri.selection else { return self.recipe.value_bytes() };
+        self.recipe.value_bytes() + body.captures.iter().chain([accumulator]).map(Packed::value_bytes).sum::<u64>()
     }
 }
 

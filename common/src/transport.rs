@@ -125,13 +125,29 @@ impl dyn Transport + '_ {
     /// Sends a request and decodes the reply. An error names the site that it is about.
     pub async fn ask<Q: Request, R: DeserializeOwned>(&self, to: ServerId, request: &Q) -> Result<R> {
         let reply = self.call(to, codec::encode(&(Q::SERVICE, request))).await;
-        reply.and_then(|bytes| codec::decode::<Result<R>>(&bytes)?).map_err(|error| match self.member(to) {
+        reply.and_then(|bytes| codec::decode::<Result<R>>(&bytes)?).map_err(|error| self.about(to, error))
+    }
+
+    fn about(&self, server: ServerId, error: Error) -> Error {
+        match self.member(server) {
             Some(member) if error.kind() == Kind::Unreachable => error
                 .at_site(member.site_name)
                 .remedy(format!("check that `dunlin serve` is running at {}, then try again", member.url)),
             Some(member) => error.at_site(member.site_name),
             None => error,
-        })
+        }
+    }
+
+    /// As `ask`, but a member that takes longer than `limit` does not answer.
+    pub async fn ask_within<Q: Request, R: DeserializeOwned>(
+        &self,
+        to: ServerId,
+        request: &Q,
+        limit: Duration,
+    ) -> Result<R> {
+        tokio::time::timeout(limit, self.ask(to, request))
+            .await
+            .unwrap_or_else(|_| Err(self.about(to, Error::unreachable("it does not answer"))))
     }
 
     /// As `ask`, but repeats the request at growing intervals, for as long as `patience` after

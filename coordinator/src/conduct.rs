@@ -1,230 +1,174 @@
-//! A run's life at its coordinator: one message to each processor, and one back from the lead.
-//! In between the coordinator only looks on, and the run never waits for it.
+//! A run's life at each of its site's coordinators. They only look on, unless no processor has the
+//! run any more: then the first of them that is up makes a new plan.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_common::access::Rule;
-use dunlin_common::api::{Content, Output, State, Submission};
-use dunlin_common::grant::Terms;
-use dunlin_common::ids::{self, DataId, DataUri};
-use dunlin_common::message::{LONG_PATIENCE, ProcessorRequest};
-use dunlin_common::outcome::{Outcome, Progress, Tally};
-use dunlin_common::plan::LEAD;
-use dunlin_common::{Error, Kind, Result, naming};
-use futures::future::{join_all, try_join_all};
-use tokio::time::{Instant, sleep, timeout};
+use dunlin_common::api::State;
+use dunlin_common::limits::seconds;
+use dunlin_common::message::ProcessorRequest;
+use dunlin_common::outcome::{Attempt, Copies, Ending, Outcome, Phase, Progress};
+use dunlin_common::{Error, Kind, Result, ServerId};
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
 
-use crate::catalogue::PATIENCE;
-use crate::names::Name;
-use crate::records::{Entry, Record};
-use crate::{Coordinator, age_seconds, planner, preview, reaches};
+use crate::records::Entry;
+use crate::{Coordinator, reaches};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_PATIENCE: Duration = Duration::from_millis(2500);
 
-/// Polls in a row that the lead must miss. They are counted rather than timed, so that a
-/// coordinator that was itself paused does not take the lead for dead.
-const POLL_MISSES_MAX: usize = 3;
+/// A run that is lost this often may be what brings its processors down.
+const DISPATCHES_MAX: u32 = 5;
 
-/// How long it waits when no processor at all answers, as it may be the one that is cut off.
-const CUT_OFF_PATIENCE: Duration = Duration::from_secs(20);
-
-/// How long `cancel` waits to hear that processors have stopped.
-const DISMISSAL_PATIENCE: Duration = Duration::from_secs(2);
-
-impl Coordinator {
-    /// With no submission, the run was dispatched before this server last started.
-    pub(crate) async fn conduct(self: Arc<Self>, entry: Entry, submission: Option<Submission>) {
-        let life = async {
-            if let Some(submission) = submission {
-                self.dispatch(&entry, &submission).await?;
-            }
-            self.watch(&entry).await
-        };
-        let result = tokio::select! {
-            biased;
-            () = reaches(&entry, State::has_ended) => Ok(()),
-            result = life => result,
-        };
-        if let Err(error) = result {
-            self.abandon(&entry, State::Failed, Some(error)).await;
-        }
-    }
-
-    async fn dispatch(&self, entry: &Entry, submission: &Submission) -> Result<()> {
-        let (began, (user, id)) = (Instant::now(), {
-            let record = entry.borrow();
-            (record.run.user.clone(), record.run.run)
-        });
-        let planned = planner::plan(&self.catalogue, &user, id, submission).await?;
-        preview::preview(&planned)?;
-        let allow = Rule::parse(&submission.allow, &self.transport.members())?;
-        if let Some(name) = &submission.publish {
-            ids::check_name("data set", name)?;
-            self.catalogue.check_free(name, &user).await?;
-        }
-        let mut saved = Err(Error::cancelled());
-        entry.send_modify(|record| {
-            if record.run.state.has_ended() {
-                return;
-            }
-            record.processors.clone_from(&planned.plan.processors);
-            record.publish = submission.publish.clone().map(|name| (name, allow));
-            record.lead_url.clone_from(&planned.processors[LEAD].url);
-            record.run.warnings.clone_from(&planned.warnings);
-            let stats = &mut record.run.stats;
-            (stats.pieces, stats.sites, stats.bytes_at_sites) = (planned.pieces(), planned.sites(), planned.file_bytes);
-            stats.coordinator_messages = planned.processors.len() as u64;
-            stats.seconds = began.elapsed().as_secs_f64();
-            // After a restart the lead is asked about it, whether or not the plan got there.
-            let mut on_disk = record.clone();
-            on_disk.run.state = State::Running;
-            saved = self.records.save(&on_disk);
-        });
-        saved?;
-        tracing::info!(run = %id, workflow = submission.workflow, pieces = planned.pieces(), "dispatching");
-        let grant = Terms::new(&*self.transport, &user, &planned.plan).sign(&*self.transport);
-        let request = ProcessorRequest::Dispatch(planned.plan.clone(), Box::new(grant));
-        try_join_all(
-            planned
-                .plan
-                .processors
-                .iter()
-                .map(|&processor| self.transport.insist::<_, ()>(processor, &request, PATIENCE)),
-        )
-        .await?;
-        entry.send_if_modified(|record| {
-            let is_queued = record.run.state == State::Queued;
-            if is_queued {
-                record.run.state = State::Running;
-            }
-            is_queued
-        });
-        Ok(())
-    }
-
-    /// Notices a lead that has died, and an outcome whose report was lost.
-    async fn watch(&self, entry: &Entry) -> Result<()> {
-        let (processors, run) = {
-            let record = entry.borrow();
-            (record.processors.clone(), record.run.run)
-        };
-        let poll = ProcessorRequest::Progress { run };
-        let (mut misses, mut others_answer) = (Vec::new(), false);
-        loop {
-            sleep(POLL_INTERVAL).await;
-            if let Some(gone) = processors.iter().find(|&&processor| self.transport.member(processor).is_none()) {
-                return Err(Error::forbidden(format!(
-                    "the run's processor {gone:?} is no longer in this site's federation"
-                ))
-                .remedy("it has been blocked, or one of the two has left; `dunlin peers` lists who is still there"));
-            }
-            match self.transport.ask(processors[LEAD], &poll).await {
-                Ok(Progress::Running(tally)) => {
-                    misses.clear();
-                    entry.send_if_modified(|record| {
-                        !record.run.state.has_ended() && {
-                            count(record, tally);
-                            true
-                        }
-                    });
-                }
-                Ok(Progress::Ended(outcome)) => {
-                    self.conclude(entry, outcome);
-                    return Ok(());
-                }
-                Err(error) if error.kind() == Kind::Unreachable => {
-                    misses.push(Instant::now());
-                    if misses.len() >= POLL_MISSES_MAX && (others_answer || misses[0].elapsed() > CUT_OFF_PATIENCE) {
-                        return Err(error);
-                    }
-                    let others =
-                        join_all(processors[1..].iter().map(|&other| self.transport.ask::<_, Progress>(other, &poll)))
-                            .await;
-                    others_answer = others
-                        .iter()
-                        .any(|answer| !answer.as_ref().is_err_and(|error| error.kind() == Kind::Unreachable));
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    pub(crate) fn conclude(&self, entry: &Entry, outcome: Outcome) {
-        self.records.finish(entry, |record| {
-            count(record, outcome.tally);
-            let run = &mut record.run;
-            run.stats.coordinator_messages += 1;
-            run.stats.seconds += outcome.seconds;
-            run.warnings.extend(outcome.warnings);
-            match outcome.outputs {
-                Ok(outputs) => {
-                    let uri = |name: &str| DataUri {
-                        url: record.lead_url.clone(),
-                        id: DataId::Output { run: run.run, name: name.into() },
-                    };
-                    run.outputs = outputs
-                        .into_iter()
-                        .map(|(name, outline)| (name.clone(), Output::new(uri(&name).to_string(), outline)))
-                        .collect();
-                    run.state = State::Complete;
-                    record.run.error = self.publish(record).err().map(|error| error.to_string());
-                }
-                Err(error) => (run.state, run.error) = (State::Failed, Some(error.to_string())),
-            }
-        });
-    }
-
-    /// Before the run shows as complete, so that whoever waits for it finds the names.
-    fn publish(&self, Record { run, publish, processors, .. }: &mut Record) -> Result<()> {
-        let (Some((name, allow)), me) = (publish, self.transport.me()) else { return Ok(()) };
-        let is_data = |(_, output): &(&String, &mut Output)| {
-            matches!(output.content, Content::Array { .. } | Content::Set { .. })
-        };
-        let outputs: Vec<_> = run.outputs.iter_mut().filter(is_data).collect();
-        let (author, lead) = (me.user(&run.user), processors[LEAD]);
-        let entry = |(output, _): &(&String, _)| Name {
-            author: author.clone(),
-            run: run.run,
-            lead,
-            output: String::clone(output),
-            allow: allow.clone(),
-        };
-        let (names, site) = (
-            self.names.publish(name, outputs.iter().map(entry).collect())?,
-            naming::site_label(&self.transport.members(), me.site),
-        );
-        outputs
-            .into_iter()
-            .zip(names)
-            .for_each(|((_, output), name)| output.published = Some(format!("{site}/{name}")));
-        Ok(())
-    }
-
-    /// Ends a run that its lead has not, and has every processor let go of it.
-    pub(crate) async fn abandon(&self, entry: &Entry, state: State, error: Option<Error>) {
-        let ended_now = self.records.finish(entry, |record| {
-            record.run.stats.seconds = age_seconds(&record.run);
-            record.run.stats.coordinator_messages += record.processors.len() as u64;
-            (record.run.state, record.run.error) = (state, error.map(|error| error.to_string()));
-        });
-        if ended_now {
-            let (processors, run) = {
-                let record = entry.borrow();
-                (record.processors.clone(), record.run.run)
-            };
-            let transport = self.transport.clone();
-            // A lead that missed this would work on for nobody, so it is repeated in the background.
-            let dismissal = tokio::spawn(async move {
-                let end = ProcessorRequest::End { run, complete: false };
-                join_all(processors.iter().map(|&processor| transport.insist::<_, ()>(processor, &end, LONG_PATIENCE)))
-                    .await
-            });
-            _ = timeout(DISMISSAL_PATIENCE, dismissal).await;
-        }
-    }
+/// What the processors say of a run.
+enum Sighting {
+    Going,
+    Ended(ServerId, Box<Outcome>),
+    Cancelled,
+    /// With why its last lead gave it up, if a new plan may do better.
+    Nowhere(Option<Error>),
 }
 
-fn count(record: &mut Record, tally: Tally) {
-    (record.run.stats.steps, record.run.stats.bytes_between_sites) = (tally.steps, tally.bytes_between_sites);
+impl Coordinator {
+    pub(crate) async fn conduct(self: Arc<Self>, entry: Entry) {
+        let life = tokio::select! {
+            biased;
+            () = reaches(&entry, |record| record.run.state.has_ended()) => Ok(()),
+            life = self.see_through(&entry) => life,
+        };
+        if let Err(error) = life {
+            // Those that do not answer may be at work on it, and it is complete after all if they say so.
+            let is_out_of_reach = matches!(error.kind(), Kind::Unreachable | Kind::Missing);
+            self.abandon(&entry, Some(error), !is_out_of_reach).await;
+        }
+    }
+
+    async fn see_through(self: &Arc<Self>, entry: &Entry) -> Result<()> {
+        let (me, mut lost_since) = (self.transport.me().id, None);
+        loop {
+            let (is_planned, is_own) = {
+                let record = entry.borrow();
+                (!record.processors.is_empty(), record.edition.issuer == me)
+            };
+            let sighting = if is_planned { self.look(entry).await? } else { Sighting::Nowhere(None) };
+            match sighting {
+                Sighting::Going => lost_since = None,
+                Sighting::Ended(lead, outcome) => self.conclude(entry, lead, *outcome, Copies::default()),
+                Sighting::Cancelled => self.abandon(entry, None, false).await,
+                Sighting::Nowhere(cause) => {
+                    let is_new = is_own && !is_planned;
+                    // One silence may be this server's own fault, or a plan on its way.
+                    let is_sure = lost_since.is_some() || cause.is_some();
+                    let since = *lost_since.get_or_insert_with(Instant::now);
+                    if (is_new || (is_sure && self.is_first_in_line(entry).await))
+                        && self.plan_anew(entry, since, cause).await?
+                    {
+                        lost_since = None;
+                    }
+                }
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// False while it is waiting for a site.
+    async fn plan_anew(self: &Arc<Self>, entry: &Entry, since: Instant, cause: Option<Error>) -> Result<bool> {
+        if entry.borrow().dispatches >= DISPATCHES_MAX {
+            let lost = Error::internal(format!("the run's processors have lost it {DISPATCHES_MAX} times"));
+            return Err(cause.unwrap_or(lost).remedy("their logs say why; `dunlin retry` tries again"));
+        }
+        let error = match self.dispatch(entry).await {
+            Err(error) if matches!(error.kind(), Kind::Unreachable | Kind::Missing | Kind::Outdated) => error,
+            dispatched => return dispatched.map(|()| true),
+        };
+        if since.elapsed() >= seconds(self.limits.holder_wait_seconds) {
+            return Err(error);
+        }
+        entry.send_modify(|record| {
+            record.run.waiting = Some(error.to_string()).filter(|_| !record.run.state.has_ended())
+        });
+        if entry.borrow().is_starting {
+            self.records.change(entry, |_| true)?;
+            let record = entry.borrow().clone();
+            self.spread(&record, &Copies::default()).await;
+            entry.send_modify(|record| record.is_starting = false);
+        }
+        Ok(false)
+    }
+
+    async fn look(&self, entry: &Entry) -> Result<Sighting> {
+        let (id, processors, lead, edition, is_partial) = {
+            let record = entry.borrow();
+            (record.run.run, record.processors.clone(), record.lead, record.edition, record.submission.partial)
+        };
+        if let Some(gone) = processors.iter().find(|&&processor| self.transport.member(processor).is_none()) {
+            return Err(Error::forbidden(format!(
+                "the run's processor {gone:?} is no longer in this site's federation"
+            ))
+            .remedy("it has been blocked, or one of the two has left; `dunlin peers` lists who is still there"));
+        }
+        let poll = ProcessorRequest::Progress { run: id };
+        let ask = async |server: ServerId| {
+            let progress: Progress = self.transport.ask_within(server, &poll, POLL_PATIENCE).await.ok()?;
+            let is_complete = matches!(progress.phase, Phase::Ended(Ending::Complete, _));
+            (is_complete || progress.attempt.edition.number >= edition.number).then_some((server, progress))
+        };
+        let mut heard = Vec::from_iter(ask(lead.unwrap_or(processors[0])).await);
+        if !matches!(heard[..], [(_, Progress { phase: Phase::Leading(..), .. })]) {
+            let others: Vec<_> = processors.iter().filter(|id| Some(**id) != lead).copied().map(ask).collect();
+            heard.extend(join_all(others).await.into_iter().flatten());
+        }
+
+        let (mut failure, mut active) = (None::<(ServerId, Box<Outcome>)>, Vec::new());
+        let mut over: Vec<Attempt> = Vec::new();
+        for (server, Progress { attempt, phase }) in heard {
+            match phase {
+                Phase::Ended(Ending::Complete, Some(outcome)) => return Ok(Sighting::Ended(server, outcome)),
+                Phase::Ended(Ending::Cancelled, _) => return Ok(Sighting::Cancelled),
+                Phase::Ended(_, outcome) => {
+                    over.push(attempt);
+                    failure = outcome
+                        .map(|outcome| (server, outcome))
+                        .into_iter()
+                        .chain(failure)
+                        .max_by_key(|(_, one)| one.attempt);
+                }
+                Phase::Following => active.push(attempt),
+                Phase::Leading(tally, _) => {
+                    active.push(attempt);
+                    entry.send_if_modified(|record| {
+                        let stats = &mut record.run.stats;
+                        if !record.run.state.has_ended() {
+                            (stats.steps, stats.bytes_between_sites, record.lead) =
+                                (tally.steps, tally.bytes_between_sites, Some(server));
+                        }
+                        false
+                    });
+                }
+            }
+        }
+        // A lead that was cut off fails, while the rest of the run goes on under another.
+        if active.iter().any(|attempt| !over.contains(attempt)) {
+            return Ok(Sighting::Going);
+        }
+        let Some((server, outcome)) = failure else { return Ok(Sighting::Nowhere(None)) };
+        Ok(match &outcome.outputs {
+            Err(error) if error.kind() == Kind::Outdated || (is_partial && error.kind() == Kind::Missing) => {
+                Sighting::Nowhere(Some(error.clone()))
+            }
+            _ => Sighting::Ended(server, outcome),
+        })
+    }
+
+    /// Whether it falls to this coordinator to plan again: none before it answers, and none knows more.
+    async fn is_first_in_line(self: &Arc<Self>, entry: &Entry) -> bool {
+        let record = entry.borrow().clone();
+        let answered = self.exchange(record.run.run, Some(&record)).await;
+        let place = |id: ServerId| (id != record.edition.issuer, id);
+        let me = self.transport.me().id;
+        entry.borrow().rank() == record.rank()
+            && record.run.state != State::Complete
+            && answered.into_iter().all(|other| place(me) < place(other))
+    }
 }

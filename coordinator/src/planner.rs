@@ -2,38 +2,53 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use dunlin_common::api::Submission;
+use dunlin_common::history::{FILES_NAMED_MAX, History, pieces_of};
 use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::options::Holds;
+use dunlin_common::outcome::Edition;
 use dunlin_common::packed::Packed;
-use dunlin_common::plan::{Argument, Plan};
+use dunlin_common::plan::{self, Argument, PartRef, Plan};
 use dunlin_common::program::Type;
 use dunlin_common::select::Condition;
 use dunlin_common::services::{Function, Services};
 use dunlin_common::transport::Member;
 use dunlin_common::{Error, Result, RunId, ServerId, Value, naming, text};
 use dunlin_language::{Param, Source};
-use futures::future::try_join_all;
+use futures::future::join_all;
 
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, Coverage};
 use crate::commute::commutative_bodies;
 use crate::fit::Fitted;
-use crate::placement;
+use crate::placement::{self, Placement};
 
 pub struct Planned {
     pub plan: Arc<Plan>,
-    /// As `plan.processors`.
-    pub processors: Vec<Member>,
-    /// As `processors`: the most that each lets one run take out of its site.
+    /// For each holder, its usual processor.
+    pub usual: Vec<Member>,
+    /// For each holder: its pieces in words, and the most that its usual processor lets one run take out of its site.
+    pub holdings: Vec<String>,
     pub export_bytes_max: Vec<u64>,
+    /// For each holder: the shortest name that means its usual site alone.
+    pub site_labels: Vec<String>,
     /// As the program's functions.
     pub cellwise: Vec<bool>,
     pub user_site: ServerId,
-    /// As `processors`: the shortest name that means each one's site alone.
-    pub site_labels: Vec<String>,
     pub file_bytes: u64,
     pub warnings: Vec<String>,
+}
+
+/// What is to be planned, and the parts of the plan that do not depend on the data.
+pub struct Order<'a> {
+    pub user: &'a str,
+    pub run: RunId,
+    pub submission: &'a Submission,
+    pub edition: Edition,
+    pub coordinators: Vec<ServerId>,
+    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
 impl Planned {
@@ -74,39 +89,65 @@ pub fn names_data(param: &Param, text: &str) -> bool {
     }
 }
 
-#[derive(Default)]
 struct Bindings {
     arguments: BTreeMap<String, Argument>,
     sources: Vec<Arc<Fitted>>,
-    warnings: Vec<String>,
+    coverage: Coverage,
 }
 
-pub async fn plan(catalogue: &Catalogue, user: &str, run: RunId, submission: &Submission) -> Result<Planned> {
+pub async fn plan(catalogue: &Catalogue, order: Order<'_>) -> Result<Planned> {
+    let Order { user, run, submission, edition, coordinators, patience, time_limit } = order;
     let source = workflow_source(submission)?;
     let params = dunlin_language::signature(&source).map(|signature| signature.params).unwrap_or_default();
     let bindings = bind(catalogue, user, &params, submission).await;
     let (me, members) = (catalogue.transport.me(), catalogue.transport.members());
     // Mistakes in the workflow are shown first, whatever is wrong with its data.
     let fitted = bindings.as_ref().map_or(&[][..], |bindings| &bindings.sources);
-    let placed = placement::place(fitted.iter().map(|fitted| &fitted.source), &me, &members);
-    let (sources, processors) = placed.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
-    let documents = try_join_all(processors.iter().map(|processor| catalogue.services(processor, user))).await;
-    let documents = documents.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
-    let offered: BTreeMap<String, &Function> = documents
-        .iter()
-        .flat_map(|services| &services.functions)
-        .map(|function| (function.full_name(), function))
-        .collect();
     let given: Vec<&str> = submission.arguments.keys().map(String::as_str).collect();
-    let program = dunlin_language::compile(&source, &given, &offered.values().copied().cloned().collect::<Vec<_>>())?;
-    let Bindings { mut arguments, sources: fitted, warnings } = bindings?;
+    let mut unfit = BTreeMap::new();
+    // A processor that cannot take part matters only where no other has its pieces.
+    let (Placement { sources, holders, processors }, documents, program, used) = loop {
+        let placed = placement::place(fitted.iter().map(|fitted| &fitted.source), &me, &members, &unfit);
+        let placed = placed.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
+        let (known, mut documents) = (unfit.len(), BTreeMap::new());
+        let answers = join_all(placed.processors.iter().map(|processor| catalogue.services(processor, user))).await;
+        for (Member { id, .. }, answer) in placed.processors.iter().zip(answers) {
+            answer.map_or_else(|error| _ = unfit.insert(*id, error), |services| _ = documents.insert(*id, services));
+        }
+        if unfit.len() > known {
+            continue;
+        }
+        let all = documents.values().flat_map(|services| &services.functions);
+        let offered: BTreeMap<String, &Function> = all.map(|function| (function.full_name(), function)).collect();
+        let program =
+            dunlin_language::compile(&source, &given, &offered.values().copied().cloned().collect::<Vec<_>>())?;
+        let used: Vec<Function> = program.functions.iter().map(|name| offered[name].clone()).collect();
+        let lacks = |one: &Member| check_offers(one, &documents[&one.id], &used).err().map(|error| (one.id, error));
+        unfit.extend(placed.processors.iter().filter_map(lacks));
+        if unfit.len() == known {
+            break (placed, documents, program, used);
+        }
+    };
+    let Bindings { mut arguments, sources: fitted, mut coverage } = bindings?;
+    let holdings = describe_holdings(&sources, holders.len(), &coverage, &members);
+    coverage.missing.dedup();
 
-    let used: Vec<&Function> = program.functions.iter().map(|name| offered[name]).collect();
-    processors.iter().zip(&documents).try_for_each(|(processor, services)| check_offers(processor, services, &used))?;
+    let usual: Vec<Member> = holders
+        .iter()
+        .filter_map(|servers| processors.iter().find(|member| member.id == servers[0]))
+        .cloned()
+        .collect();
+    let line = submission.history(format_args!("{:.3}", jiff::Timestamp::now()), run);
     let plan = Plan {
         run,
-        history: submission.history(format_args!("{:.3}", jiff::Timestamp::now()), run),
+        edition,
+        history: History { line, missing: coverage.missing },
         processors: processors.iter().map(|processor| processor.id).collect(),
+        holders,
+        coordinators,
+        patience,
+        time_limit,
+        is_published: submission.publish.is_some(),
         commutative: commutative_bodies(
             &program,
             &used.iter().map(|function| function.commutative).collect::<Vec<_>>(),
@@ -117,18 +158,46 @@ pub async fn plan(catalogue: &Catalogue, user: &str, run: RunId, submission: &Su
     };
     Ok(Planned {
         plan: Arc::new(plan),
-        export_bytes_max: documents.iter().map(|services| services.export_bytes_max).collect(),
+        holdings,
+        export_bytes_max: usual.iter().map(|processor| documents[&processor.id].export_bytes_max).collect(),
+        site_labels: usual.iter().map(|processor| naming::site_label(&members, processor.site)).collect(),
+        usual,
         cellwise: used.iter().map(|function| function.cellwise).collect(),
         user_site: me.site,
-        site_labels: processors.iter().map(|processor| naming::site_label(&members, processor.site)).collect(),
-        processors,
         file_bytes: fitted.iter().flat_map(|fitted| &fitted.piece_bytes).sum(),
-        warnings,
+        warnings: coverage.warnings,
     })
 }
 
+/// Each holder's pieces, for saying what is lacking if it cannot be reached.
+fn describe_holdings(
+    sources: &[Arc<plan::Source>],
+    holders: usize,
+    coverage: &Coverage,
+    members: &[Member],
+) -> Vec<String> {
+    let mut words = vec![Vec::new(); holders];
+    for source in sources {
+        let listing = |part: &PartRef| coverage.listings.get(&(source.dataset.clone(), part.server));
+        let listings: Vec<_> = source.parts.iter().map(listing).collect();
+        let mut shares = vec![(0, Vec::new()); holders];
+        for range in &source.ranges {
+            let (pieces, files) = &mut shares[range.holder];
+            let all = listings[range.part].map_or(&[][..], |listing| &listing.pieces[range.pieces.clone()]);
+            files.extend(all.iter().take(FILES_NAMED_MAX - files.len()).map(|piece| piece.file.clone()));
+            *pieces += range.pieces.len();
+        }
+        let data = naming::dataset_label(members, &source.dataset);
+        for (words, (pieces, files)) in words.iter_mut().zip(shares).filter(|(_, (pieces, _))| *pieces > 0) {
+            words.push(pieces_of(&data, pieces, &files));
+        }
+    }
+    words.into_iter().map(|words| words.join("; ")).collect()
+}
+
 async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &Submission) -> Result<Bindings> {
-    let mut bindings = Bindings::default();
+    let mut bindings =
+        Bindings { arguments: BTreeMap::new(), sources: Vec::new(), coverage: catalogue.coverage(submission)? };
     for param in params {
         let Some(text) = submission.arguments.get(&param.name) else { continue };
         let is_whole_output =
@@ -140,9 +209,11 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
                 dunlin_language::parse_literal(text, &Param { name: param.name.clone(), kind, default: None })?;
             Argument::Value(Packed::new(&Value::from(&literal), &[])?)
         } else if let Some(uri) = output {
-            Argument::Value(Packed::new(&catalogue.output(user, &uri).await?.0, &[])?)
+            let (value, history) = catalogue.output(user, &uri).await?;
+            bindings.coverage.missing.extend(history.missing);
+            Argument::Value(Packed::new(&value, &[])?)
         } else {
-            let fitted = catalogue.resolve(text, user, &mut bindings.warnings).await?;
+            let fitted = catalogue.resolve(text, user, &mut bindings.coverage).await?;
             if param.kind != Type::Distributed
                 && fitted.source.holds != if param.kind == Type::Set { Holds::Set } else { Holds::Array }
             {
@@ -161,7 +232,7 @@ async fn bind(catalogue: &Catalogue, user: &str, params: &[Param], submission: &
         bindings.arguments.insert(param.name.clone(), argument);
     }
     submission.select.iter().try_for_each(|condition| select(&mut bindings.sources, condition))?;
-    bindings.warnings.dedup();
+    bindings.coverage.warnings.dedup();
     Ok(bindings)
 }
 
@@ -184,7 +255,7 @@ fn select(sources: &mut [Arc<Fitted>], condition: &Condition) -> Result<()> {
 }
 
 /// Any step may fall to any of the run's processors, so all must mean the same by a function.
-fn check_offers(processor: &Member, services: &Services, used: &[&Function]) -> Result<()> {
+fn check_offers(processor: &Member, services: &Services, used: &[Function]) -> Result<()> {
     let is_same = |a: &Function, b: &Function| {
         (&a.name, &a.namespace, a.commutative, &a.arguments) == (&b.name, &b.namespace, b.commutative, &b.arguments)
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_common::cut::{Cut, Portion, Slice, mirrored};
+use dunlin_common::plan::Holder;
 use dunlin_common::recipe::Stage;
 use dunlin_common::table::ROW;
 use dunlin_common::{Error, Grid, Layout, Result, Value};
@@ -17,7 +18,12 @@ use crate::run::Run;
 pub struct Job {
     pub run: Arc<Run>,
     pub round: Stage,
+    /// The holder that this processor is standing for.
+    pub me: Holder,
 }
+
+/// The lead's walk of the program stands for no holder, and asks even its own processor as it would any other.
+pub const NO_HOLDER: Holder = usize::MAX;
 
 /// What was fetched or combined beforehand, because compute threads never wait.
 #[derive(Default)]
@@ -40,7 +46,11 @@ impl Job {
     }
 
     fn fits(&self, recipe: &Recipe) -> bool {
-        !matches!(recipe.method, Method::Source(index) if !self.run.sources[index].fits_in_cache)
+        match recipe.method {
+            Method::Source(index) => self.run.sources[index].fits_in_cache,
+            Method::Held => false,
+            _ => true,
+        }
     }
 
     /// Only the last of a chain of values from before the round is worth keeping. What a loop reads
@@ -94,8 +104,10 @@ impl Job {
         };
         match &recipe.method {
             Method::Source(index) => self.run.sources[*index].read(&self.run, &Portion::whole(piece)),
-            Method::Held(pieces) => pieces.get(&piece).cloned().ok_or_else(malformed),
-            Method::Rework { reworked, .. } => crate::rework::assemble(reworked, piece, operands(&portions)?),
+            Method::Held => self.run.held.piece(&self.run, recipe, piece),
+            Method::Rework { reworked, .. } => {
+                self.run.charge(crate::rework::assemble(reworked, piece, operands(&portions)?)?)
+            }
             Method::Tree(_) => operands(&portions)?.pop().ok_or_else(malformed),
             Method::Map { body, .. } => {
                 let (input, first) = &portions[0];
@@ -112,7 +124,9 @@ impl Job {
                                 Some(value) => Ok(value),
                                 None => body.call(
                                     &self.run,
-                                    [read_whole(&*reader, outline)?].into_iter().chain(partners.clone()),
+                                    [self.run.charge(read_whole(&*reader, outline)?)?]
+                                        .into_iter()
+                                        .chain(partners.clone()),
                                 ),
                             }
                         };
@@ -126,6 +140,7 @@ impl Job {
                     _ => body.call(&self.run, operands(&portions)?),
                 };
                 if portions.len() == 1 { value.map_err(pieces.blame(first.piece)) } else { value }
+                    .map_err(recipe.blame(&self.run))
             }
         }
     }

@@ -1,114 +1,141 @@
 //! Both ends of a request for an intermediate value.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dunlin_common::cut::Portion;
 use dunlin_common::message::ProcessorRequest;
 use dunlin_common::outcome::Tally;
 use dunlin_common::packed::Packed;
 use dunlin_common::plan::Holder;
-use dunlin_common::recipe::{Answer, Content, Fetch, Selection, Stage, StageUri};
-use dunlin_common::{Result, ServerId, Value};
+use dunlin_common::recipe::{Answer, Content, Fetch, Selection, StageUri};
+use dunlin_common::{Error, Kind, Result, ServerId, Value};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
 
 use crate::evaluate::Job;
+use crate::failover::Fault;
 use crate::interpret::Body;
 use crate::recipe::{Recipe, malformed};
 use crate::run::Run;
 
-/// How long a processor goes on repeating a request to another that does not answer.
-const FETCH_PATIENCE: Duration = Duration::from_secs(5);
+/// Counts a request for as long as it is under way.
+struct Asking<'a>(&'a AtomicUsize);
 
-impl Job {
-    pub async fn fetch(&self, holder: Holder, recipe: &Recipe, selection: Selection) -> Result<Content> {
-        let (run, transport) = (&self.run, &self.run.host.transport);
-        let server = run.plan.processors[holder];
-        let uri = StageUri { run: run.plan.run, stage: recipe.stage.clone(), selection };
-        tracing::debug!("fetching {}{uri}", transport.member(server).map(|peer| peer.url).unwrap_or_default());
-        let fetch = Fetch { uri, recipe: recipe.pack(run)?, round: self.round.clone() };
-        let sent_bytes = fetch.value_bytes();
-        run.export(sent_bytes, &[run.sites[holder]])?;
-        let answer: Answer =
-            transport.insist(server, &ProcessorRequest::Fetch(Box::new(fetch)), FETCH_PATIENCE).await?;
-        run.count(answer.tally);
-        run.warn(answer.warnings);
-        let content = answer.content?;
-        if run.sites[holder] != run.sites[run.me] {
-            let bytes_between_sites = sent_bytes + content.values.iter().map(Packed::value_bytes).sum::<u64>();
-            run.count(Tally { steps: 0, bytes_between_sites });
-        }
-        Ok(content)
-    }
-
-    pub async fn fetch_values(
-        &self,
-        holder: Holder,
-        recipe: &Recipe,
-        count: usize,
-        selection: Selection,
-    ) -> Result<Vec<Value>> {
-        let values = self.fetch(holder, recipe, selection).await?.values;
-        if values.len() != count {
-            return Err(malformed());
-        }
-        values.into_iter().map(|value| value.unpack(&self.run.known)).collect()
-    }
-
-    pub async fn groups(&self, recipe: &Arc<Recipe>, dim: String) -> Result<Value> {
-        let own = self.own_values(recipe, recipe.cut.held_by(self.run.me).map(Portion::whole).collect(), false).await?;
-        self.compute(move |_| dunlin_kernels::all_groups(&own, &dim)).await
-    }
-
-    /// Puts this processor's pieces in the place of their recipe, and returns them.
-    pub async fn hold(&self, recipe: &Arc<Recipe>, release: &[Stage]) -> Result<BTreeMap<usize, Value>> {
-        let own: Vec<Portion> = recipe.cut.held_by(self.run.me).map(Portion::whole).collect();
-        let collect = |mut pieces: BTreeMap<usize, Value>, batch: std::ops::Range<usize>, values: Vec<Value>| {
-            pieces.extend(own[batch].iter().map(|portion| portion.piece).zip(values));
-            std::future::ready(Ok(pieces))
-        };
-        let pieces = self.each_batch(recipe, &own, BTreeMap::new(), collect).await?;
-        let mut held = self.run.held.lock();
-        held.retain(|stage, _| !release.contains(stage));
-        held.insert(recipe.stage.clone(), recipe.held(pieces.clone()));
-        Ok(pieces)
+impl<'a> Asking<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
     }
 }
 
-pub async fn answer(run: &Arc<Run>, to_site: ServerId, fetch: Fetch) -> Result<Content> {
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Job {
+    pub async fn ask_server(
+        &self,
+        server: ServerId,
+        holder: Holder,
+        recipe: &Arc<Recipe>,
+        selection: Selection,
+    ) -> Result<Content<Value>, Fault> {
+        let run = &self.run;
+        if server == run.me.id {
+            let content = Self { me: holder, ..self.clone() }.serve(recipe, selection).await;
+            return Ok(content.map_err(|error| error.at_site(&run.me.site_name))?);
+        }
+        let (site, _asking) = (run.site_of(server)?, Asking::new(&run.asking));
+        let uri = StageUri { run: run.plan.run, stage: recipe.stage.clone(), selection };
+        tracing::debug!("fetching {}{uri}", run.host.transport.member(server).map(|peer| peer.url).unwrap_or_default());
+        let fetch = Fetch { uri, attempt: run.attempt, holder, recipe: recipe.pack(run)?, round: self.round.clone() };
+        let sent_bytes = run.export(fetch.value_bytes(), &[site])?;
+        let answer = self.send(server, fetch).await.inspect_err(|_| run.refund(sent_bytes))?;
+        run.count(answer.tally);
+        run.salvage.warn(answer.warnings);
+        let content = answer.content?;
+        if site != run.me.site {
+            let bytes_between_sites = sent_bytes + content.values.iter().map(Packed::value_bytes).sum::<u64>();
+            run.count(Tally { steps: 0, bytes_between_sites });
+        }
+        Ok(content.convert(|value| run.charge(value.unpack(&run.known)?))?)
+    }
+
+    /// A server that has restarted, or that the coordinator could not reach, is given the plan.
+    async fn send(&self, server: ServerId, fetch: Fetch) -> Result<Answer, Fault> {
+        let (run, request) = (&self.run, ProcessorRequest::Fetch(Box::new(fetch)));
+        if let Some(answer) = run.host.transport.ask(server, &request).await? {
+            return Ok(answer);
+        }
+        let dispatch = ProcessorRequest::Dispatch(run.plan.clone(), Box::new(run.grant.clone()), Some(run.attempt));
+        run.host.transport.ask::<_, ()>(server, &dispatch).await.map_err(|refusal| match refusal.kind() {
+            Kind::Unreachable => Fault::Away(refusal),
+            _ => Fault::Unfit(refusal),
+        })?;
+        let answer: Option<Answer> = run.host.transport.ask(server, &request).await?;
+        Ok(answer.ok_or_else(|| Error::unreachable("it has lost the run's plan again"))?)
+    }
+
+    /// Answers as the holder `self.me`.
+    async fn serve(&self, recipe: &Arc<Recipe>, selection: Selection) -> Result<Content<Value>> {
+        let run = &self.run;
+        self.restore(recipe.held_stages()).await?;
+        let exists = |piece: usize| piece < recipe.cut.pieces();
+        let is_own = |piece: usize| exists(piece) && recipe.cut.holder(piece) == self.me;
+        let is_other = |holder: &Holder| *holder != self.me && *holder < run.plan.holders.len();
+        Ok(Content::of(match selection {
+            Selection::Portions(portions) if portions.iter().all(|portion| is_own(portion.piece)) => {
+                self.own_values(recipe, portions, self.outlives_round(recipe)).await?
+            }
+            Selection::Partials { pieces, helpers }
+                if pieces.iter().copied().all(exists) && helpers.iter().all(is_other) =>
+            {
+                self.partials(recipe, &pieces, &helpers).await?
+            }
+            Selection::Stretches(stretches) => self.stretches(recipe, &stretches).await?,
+            Selection::Fold { pieces, backwards, body, accumulator } if pieces.clone().all(is_own) => {
+                let (body, accumulator) = (Body::unpack(run, body, 2)?, accumulator.unpack(&run.known)?);
+                vec![self.fold_here(recipe, pieces, backwards, &body, accumulator).await?]
+            }
+            Selection::Size(piece) if is_own(piece) => {
+                let values = self.own_values(recipe, vec![Portion::whole(piece)], self.outlives_round(recipe)).await?;
+                vec![Value::Number(values[0].bytes() as f64)]
+            }
+            Selection::Hold { release } => {
+                self.hold(recipe).await?;
+                run.held.release(&release);
+                Vec::new()
+            }
+            Selection::Groups(dim) => {
+                let own = self.own_values(recipe, self.own_portions(recipe), false).await?;
+                vec![self.compute(move |_| dunlin_kernels::all_groups(&own, &dim)).await?]
+            }
+            Selection::Store => return self.store(recipe).await,
+            Selection::Portions(_) | Selection::Partials { .. } | Selection::Fold { .. } | Selection::Size(_) => {
+                return Err(malformed());
+            }
+        }))
+    }
+
+    pub fn own_portions(&self, recipe: &Recipe) -> Vec<Portion> {
+        recipe.cut.held_by(self.me).map(Portion::whole).collect()
+    }
+}
+
+pub async fn answer(run: &Arc<Run>, to_site: ServerId, fetch: Fetch) -> Result<Content<Packed>> {
     run.check_rights()?;
-    let (job, recipe) = (Job { run: run.clone(), round: fetch.round }, Recipe::unpack(run, fetch.recipe)?);
-    let exists = |piece: usize| piece < recipe.cut.pieces();
-    let is_own = |piece: usize| exists(piece) && recipe.cut.holder(piece) == run.me;
-    let is_other = |holder: &Holder| *holder != run.me && *holder < run.plan.processors.len();
-    let values = match fetch.uri.selection {
-        _ if fetch.uri.stage != recipe.stage => return Err(malformed()),
-        Selection::Portions(portions) if portions.iter().all(|portion| is_own(portion.piece)) => {
-            job.own_values(&recipe, portions, job.outlives_round(&recipe)).await?
-        }
-        Selection::Partials { pieces, helpers }
-            if pieces.iter().copied().all(exists) && helpers.iter().all(is_other) =>
-        {
-            job.partials(&recipe, &pieces, &helpers).await?
-        }
-        Selection::Stretches(stretches) => job.stretches(&recipe, &stretches).await?,
-        Selection::Fold { pieces, backwards, body, accumulator } if pieces.clone().all(is_own) => {
-            let (body, accumulator) = (Body::unpack(run, body, 2)?, accumulator.unpack(&run.known)?);
-            vec![job.fold_here(&recipe, pieces, backwards, &body, accumulator).await?]
-        }
-        Selection::Size(piece) if is_own(piece) => vec![job.size(&recipe, piece).await?],
-        Selection::Hold { release } => return job.hold(&recipe, &release).await.map(|_| Content::default()),
-        Selection::Groups(dim) => vec![job.groups(&recipe, dim).await?],
-        Selection::Store => return job.store(&recipe).await,
-        Selection::Portions(_) | Selection::Partials { .. } | Selection::Fold { .. } | Selection::Size(_) => {
-            return Err(malformed());
-        }
-    };
-    let values: Vec<Packed> = values.iter().map(|value| Packed::new(value, &run.known)).collect::<Result<_>>()?;
-    run.export(values.iter().map(Packed::value_bytes).sum(), &[to_site])?;
-    Ok(Content { values, ..Content::default() })
+    run.plan.holders.get(fetch.holder).filter(|servers| servers.contains(&run.me.id)).ok_or_else(malformed)?;
+    let job = Job { run: run.clone(), round: fetch.round, me: fetch.holder };
+    let recipe = job.unpack(fetch.recipe).await?;
+    if fetch.uri.stage != recipe.stage {
+        return Err(malformed());
+    }
+    let content = job.serve(&recipe, fetch.uri.selection).await?.convert(|value| Packed::new(&value, &run.known))?;
+    run.export(content.values.iter().map(Packed::value_bytes).sum(), &[to_site])?;
+    Ok(content)
 }
 
 /// Awaits them all, in order, but fails as soon as any one does, however many there are.

@@ -8,6 +8,9 @@ use dunlin_common::{Error, Layout, Result, Value};
 use crate::code::Fusion;
 use crate::run::Run;
 
+/// Far more than any method needs to converge. A loop that does little reaches it long before the time limit.
+const ROUNDS_MAX: usize = 100_000_000;
+
 /// A block together with the values that it captured.
 #[derive(Clone)]
 pub struct Body {
@@ -58,14 +61,15 @@ impl Body {
         if !wanted.iter().all(|(reduction, args)| dunlin_kernels::streams(&outline.grid, *reduction, args)) {
             return Ok(None);
         }
-        let values =
-            dunlin_kernels::reduce_blocks(piece, &outline, &wanted).map_err(|(culprit, error)| match culprit {
-                Some(culprit) => run.blame(block.ops[fusion.reductions[culprit].0].place)(error),
-                None => error,
-            })?;
+        let values = dunlin_kernels::reduce_blocks(piece, &outline, &wanted).map_err(|(culprit, error)| {
+            // All share one reading, so an error of that goes to the first.
+            let op = &block.ops[fusion.reductions[culprit.unwrap_or(0)].0];
+            let OpKind::Call { function, .. } = op.kind else { return error };
+            run.blame(op.place)(error.in_step(&run.code.kernels[function].description.name))
+        })?;
         run.count(Tally { steps: values.len() as u64, ..Tally::default() });
         for ((index, _), value) in fusion.reductions.iter().zip(values) {
-            slots[layout.first_slots[*index]] = value;
+            slots[layout.first_slots[*index]] = run.charge(value)?;
         }
         self.execute(run, fusion.after.iter().copied(), &mut slots)?;
         Ok(Some(slots.swap_remove(block.results[0])))
@@ -92,7 +96,10 @@ impl Body {
                 OpKind::While { state, condition, body } => {
                     let (condition, body) = (Self::new(condition, op.place, slots), Self::new(body, op.place, slots));
                     let mut state = pick(state, slots);
+                    let mut rounds = 0;
                     while holds(run, op, &condition.call(run, state.iter().cloned())?)? {
+                        rounds += 1;
+                        check_rounds(rounds).map_err(run.blame(op.place))?;
                         state = body.results(run, state)?;
                     }
                     state
@@ -122,7 +129,10 @@ pub fn arguments(args: &[Option<Slot>], slots: &[Value]) -> Vec<Option<Value>> {
 pub fn call(run: &Run, function: usize, args: &[Option<Value>]) -> Result<Value> {
     run.count(Tally { steps: 1, ..Tally::default() });
     let kernel = run.code.kernels[function];
-    kernel.call(args).inspect(|value| run.warn(kernel.warning(value)))
+    let value = kernel.call(args).and_then(|value| run.charge(value));
+    value
+        .inspect(|value| run.salvage.warn(kernel.warning(value)))
+        .map_err(|error| error.in_step(&kernel.description.name))
 }
 
 /// An operation with one result and no block.
@@ -144,6 +154,14 @@ pub fn apply(run: &Run, op: &Op, slots: &[Value]) -> Result<Value> {
         _ => Err(Error::invalid("a distributed value cannot be used within a piece's body")),
     };
     value.map_err(run.blame(op.place))
+}
+
+pub fn check_rounds(rounds: usize) -> Result<()> {
+    if rounds <= ROUNDS_MAX {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("this loop has not ended after {ROUNDS_MAX} rounds, which is the limit"))
+        .remedy("check that its condition can become false"))
 }
 
 /// The verdict of an `if` or a `while`.

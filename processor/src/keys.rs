@@ -45,7 +45,7 @@ impl Rows<'_> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        let read = self.part.read_keys(self.number, keys)?;
+        let read = self.part.read_keys(self.number, keys).map_err(crate::pieces::unreadable)?;
         let fits = |key: &Coord| key.is_well_formed() && key.dims == [ROW] && key.shape == [self.in_file];
         if read.len() != keys.len() || !read.iter().all(fits) {
             return Err(Error::invalid("its keys do not fit its rows").in_file(self.part.file(self.number)));

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Weak};
 
 use dunlin_common::cut::{Across, Portion, Rework};
-use dunlin_common::outcome::Outline;
+use dunlin_common::outcome::{Copies, Outline};
 use dunlin_common::plan::Argument;
 use dunlin_common::program::{Op, OpKind, Place};
 use dunlin_common::recipe::{Selection, Stage};
@@ -14,13 +14,13 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use crate::evaluate::Job;
+use crate::evaluate::{Job, NO_HOLDER};
 use crate::exchange::all;
 use crate::interpret::{self, Body, holds, pick};
 use crate::recipe::{Recipe, WEIGHT_MAX};
 use crate::run::Run;
 use crate::trace::Probe;
-use crate::{join, outputs};
+use crate::{join, journal, outputs};
 
 /// A call on values up to this size is quicker made on the spot than handed to the compute pool.
 pub const INLINE_BYTES_MAX: usize = 4096;
@@ -28,8 +28,9 @@ pub const INLINE_BYTES_MAX: usize = 4096;
 /// A reduced value that is used several times is held in memory up to this size: 128 MB for each field.
 const SHARED_CELLS_MAX: usize = 1 << 24;
 
-pub async fn perform(run: &Arc<Run>) -> Result<Vec<(String, Outline)>> {
-    let (lead, job) = (Lead::default(), Job { run: run.clone(), round: Stage::default() });
+pub async fn perform(run: &Arc<Run>) -> Result<(Vec<(String, Outline)>, Copies)> {
+    journal::resume(run).await;
+    let (lead, job) = (Lead::default(), Job { run: run.clone(), round: Stage::default(), me: NO_HOLDER });
     let (plan, root) = (&run.plan, Stage::default());
     let argument = |(slot, argument): (usize, &Argument)| {
         let (job, stage, argument) = (&job, root.then(slot), argument.clone());
@@ -54,7 +55,7 @@ pub async fn perform(run: &Arc<Run>) -> Result<Vec<(String, Outline)>> {
         }
         outputs::keep(&job, &results[0]).await
     };
-    outcome.await.map_err(|error| error.at_site(run.site_name()))
+    outcome.await.map_err(|error| error.at_site(&run.me.site_name))
 }
 
 #[derive(Default)]
@@ -138,8 +139,9 @@ impl Lead {
                 one(job.compute(move |job| interpret::call(&job.run, function, &args)).boxed())
             }
             OpKind::If { condition, then, otherwise } => {
+                let verdict = holds(&job.run, op, &slots[*condition])?;
                 let (stage, branch) =
-                    (path.then(slot), close(if holds(&job.run, op, &slots[*condition])? { then } else { otherwise }));
+                    (path.then(slot).then(verdict.into()), close(if verdict { then } else { otherwise }));
                 async move { self.walk(job, &stage, &branch, Vec::new()).await }.boxed()
             }
             OpKind::While { state, condition, body } => {
@@ -169,11 +171,19 @@ impl Lead {
             }
             OpKind::Tree { input, across: None, body, .. } => {
                 let tree = Recipe::tree(path.then(slot), Recipe::of(&slots[*input])?, None, close(body))?;
-                async move { job.values(&tree, vec![Portion::whole(0)], false).await }.boxed()
+                Box::pin(async move {
+                    if let Some((_, values)) = job.recall(&tree.stage, 1).await? {
+                        return Ok(values);
+                    }
+                    let values = job.values(&tree, vec![Portion::whole(0)], false).await?;
+                    job.run.mark(&tree.stage, 0, &values);
+                    Ok(values)
+                })
             }
             OpKind::Fold { start, input, backwards, body } => {
                 let (input, body, start) = (Recipe::of(&slots[*input])?, close(body), slots[*start].clone());
-                one(async move { job.fold(&input, *backwards, &body, start).await }.boxed())
+                let stage = path.then(slot);
+                one(async move { job.fold(&stage, &input, *backwards, &body, start).await }.boxed())
             }
             OpKind::Rework { input, args } => {
                 let (input, rework) = (Recipe::of(&slots[*input])?, Rework::new(&pick(args, slots))?);
@@ -211,10 +221,16 @@ impl Lead {
         body: Body,
         mut state: Vec<Value>,
     ) -> Result<Vec<Value>> {
-        for round in 0.. {
+        let mut first = 0;
+        if let Some(reached) = job.recall(&stage, state.len()).await? {
+            (first, state) = reached;
+        }
+        for round in first.. {
+            interpret::check_rounds(round)?;
+            job.run.mark(&stage, round, &state);
             // A loop that never waits must still let the run be cancelled.
             tokio::task::consume_budget().await;
-            let job = Job { run: job.run.clone(), round: stage.then(round) };
+            let job = Job { round: stage.then(round), ..job.clone() };
             let verdict = self.walk(&job, &job.round.then(0), &condition, state.clone()).await?;
             if !holds(&job.run, op, &verdict[0])? {
                 break;
@@ -234,11 +250,11 @@ impl Lead {
     async fn hold(&self, job: &Job, recipe: Arc<Recipe>) -> Result<Arc<Recipe>> {
         let release: Vec<Stage> =
             self.held.lock().extract_if(.., |(_, held)| held.strong_count() == 0).map(|(stage, _)| stage).collect();
-        let others = (1..job.run.plan.processors.len())
-            .map(|holder| job.fetch(holder, &recipe, Selection::Hold { release: release.clone() }));
-        let (own, _) = futures::try_join!(job.hold(&recipe, &release), all(others))?;
+        job.run.journal.lock().note_held(recipe.stage.clone(), recipe.pack(&job.run)?);
+        let hold = |holder| job.ask(holder, &recipe, Selection::Hold { release: release.clone() });
+        all((0..job.run.plan.holders.len()).map(hold).collect::<Vec<_>>()).await?;
         // The program gets a handle of its own, so that it shows when the program is done with it.
-        let held = recipe.held(own);
+        let held = Recipe::held(recipe.stage.clone(), recipe.cut.clone());
         self.held.lock().push((recipe.stage.clone(), Arc::downgrade(&held)));
         Ok(held)
     }
@@ -246,12 +262,9 @@ impl Lead {
     /// Learns a tree's groups from its pieces, and gives each piece all of them.
     async fn label_groups(&self, job: &Job, tree: Arc<Recipe>, dim: String) -> Result<Value> {
         let held = self.hold(job, tree).await?;
-        let ask = async |holder| match holder == job.run.me {
-            true => job.groups(&held, dim.clone()).await,
-            false => Ok(job.fetch_values(holder, &held, 1, Selection::Groups(dim.clone())).await?.swap_remove(0)),
-        };
+        let ask = |holder| job.ask_values(holder, &held, 1, Selection::Groups(dim.clone()));
         let asked: Vec<_> = held.cut.shares(0..held.cut.pieces()).into_keys().map(ask).collect();
-        let groups = dunlin_kernels::all_groups(&all(asked).await?, &dim)?.layout()?.grid;
+        let groups = dunlin_kernels::all_groups(&all(asked).await?.concat(), &dim)?.layout()?.grid;
         Ok(Value::Distributed(Recipe::rework(held.stage.then(0), held.clone(), Rework::Groups(groups))?))
     }
 }
@@ -265,5 +278,5 @@ pub async fn gather(job: &Job, recipe: &Arc<Recipe>) -> Result<Value> {
     };
     let (pieces, _) = job.each_batch(recipe, &portions, (Vec::new(), 0), collect).await?;
     let cut = recipe.cut.clone();
-    job.compute(move |_| join::join(&cut, &pieces)).await
+    job.compute(move |job| job.run.charge(join::join(&cut, &pieces)?)).await
 }

@@ -8,46 +8,64 @@ use std::time::Duration;
 use dunlin_common::grant::Grant;
 use dunlin_common::message::{Block, Reading, StoreRequest};
 use dunlin_common::pieces::{Part, PieceReader};
-use dunlin_common::plan::{PartRef, Source};
+use dunlin_common::plan::{PartRef, Plan, Source};
 use dunlin_common::table::Column;
-use dunlin_common::transport::Transport;
+use dunlin_common::transport::{Role, Transport};
 use dunlin_common::{Coord, DatasetId, Error, Kind, Result, Set};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use crate::Host;
-use crate::run::Run;
+use crate::admission::Admission;
 
-/// How long a read is repeated while the store does not answer.
-const READ_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a read is repeated while the store does not answer, before another holder is tried.
+const READ_PATIENCE: Duration = Duration::from_secs(1);
 
 /// For each of the source's parts, the means to read it if it falls to this processor.
-pub async fn open(host: &Host, source: &Source, grant: &Grant) -> Result<Vec<Option<Arc<dyn Part>>>> {
+pub async fn open(host: &Host, plan: &Plan, source: &Source, grant: &Grant) -> Result<Vec<Option<Arc<dyn Part>>>> {
     let (me, mut parts) = (host.transport.me(), Vec::new());
-    for &part in &source.parts {
-        let is_own_sites = || host.transport.member(part.server).is_some_and(|store| store.site == me.site);
+    for (&part, is_read) in source.parts.iter().zip(read_here(host, plan, source)) {
         parts.push(match &host.store {
-            _ if part.processor != me.id || source.kept.is_some() => None,
+            _ if !is_read => None,
             Some(store) if part.server == me.id => Some(store.part(&source.dataset, part.digest, &grant.terms.user)?),
-            _ if is_own_sites() => {
+            _ => {
                 let (transport, grant, dataset) = (host.transport.clone(), grant.clone(), source.dataset.clone());
                 let mut remote =
                     Remote { transport, runtime: Handle::current(), grant, dataset, part, files: Vec::new() };
                 remote.files = remote.ask(Reading::Files).await?;
                 Some(Arc::new(remote) as Arc<dyn Part>)
             }
-            _ => return Err(Error::forbidden("a processor computes only on its own site's pieces")),
         });
     }
     Ok(parts)
 }
 
+/// For each of the source's parts, whether this processor may have to read it. That is only ever its
+/// own, or one at a server of its site that is no processor.
+fn read_here(host: &Host, plan: &Plan, source: &Source) -> Vec<bool> {
+    let me = host.transport.me();
+    let is_lent =
+        |id| host.transport.member(id).is_some_and(|store| store.site == me.site && !store.plays(Role::Processor));
+    let is_near: Vec<bool> = source.parts.iter().map(|part| part.server == me.id || is_lent(part.server)).collect();
+    let mut is_read = vec![false; is_near.len()];
+    for range in
+        source.ranges.iter().filter(|range| source.kept.is_none() && plan.holders[range.holder].contains(&me.id))
+    {
+        range
+            .places()
+            .map(|(part, _)| part)
+            .filter(|&part| is_near[part])
+            .take(1)
+            .for_each(|part| is_read[part] = true);
+    }
+    is_read
+}
+
 /// Asks the store-only servers that this processor reads from whether the run may go on. A loop
 /// may have all their pieces in memory, and would otherwise never find out.
-pub async fn check_lenders(run: &Run) -> Result<()> {
-    let me = run.plan.processors[run.me];
-    for source in &run.plan.sources {
-        for part in source.parts.iter().filter(|part| part.processor == me && part.server != me) {
+pub async fn check_lenders(run: &Admission) -> Result<()> {
+    for (source, pieces) in run.plan.sources.iter().zip(&run.sources) {
+        for part in pieces.opened().filter(|part| part.server != run.me.id) {
             match run
                 .host
                 .transport

@@ -8,14 +8,14 @@ use dunlin_common::file::File;
 use dunlin_common::grid::lengths;
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Part, PieceReader};
-use dunlin_common::plan::{Holder, Orientation, PieceRange, Source};
+use dunlin_common::plan::{Orientation, PartRef, PieceRange, Plan, Source};
 use dunlin_common::table::ROW;
-use dunlin_common::{Array, Error, Grid, Layout, Result, ServerId, Value, grid};
+use dunlin_common::{Array, Error, Grid, Kind, Layout, Result, Value, grid};
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use crate::cache::CACHE_BYTES_MAX;
+use crate::Host;
 use crate::keys::Rows;
 use crate::outputs::reuse;
 use crate::reader::{Cropped, Oriented};
@@ -24,9 +24,11 @@ use crate::run::Run;
 pub struct Pieces {
     pub source: Arc<Source>,
     pub cut: Arc<Cut>,
-    /// Whether a loop keeps this processor's share in memory. The plan alone decides, since a
+    /// Whether a loop keeps this processor's share in memory. The plan and the budget alone decide, since a
     /// streamed reduction may round differently from one in memory.
     pub fits_in_cache: bool,
+    /// The data of the holders that this processor usually stands for, or else of all that it may.
+    pub share_bytes: usize,
     /// As the source's, for those that fall to this processor.
     parts: Vec<Option<Arc<dyn Part>>>,
     /// In their place, for an earlier run's output.
@@ -37,21 +39,27 @@ pub struct Pieces {
 
 impl Pieces {
     pub fn new(
+        host: &Host,
+        plan: &Plan,
         source: &Arc<Source>,
-        processors: &[ServerId],
-        me: Holder,
         parts: Vec<Option<Arc<dyn Part>>>,
         kept: Option<reuse::Reader>,
     ) -> Result<Self> {
-        if source
-            .ranges
-            .iter()
-            .any(|range| parts[range.part].as_ref().is_some_and(|part| range.pieces.end > part.pieces()))
-        {
+        let is_beyond = |range: &PieceRange| {
+            let mut places = range.places().filter_map(|(part, first)| Some((parts[part].as_ref()?, first)));
+            places.any(|(part, first)| first.saturating_add(range.pieces.len()) > part.pieces())
+        };
+        if source.ranges.iter().any(is_beyond) {
             return Err(Error::invalid("the plan names pieces that this server does not have"));
         }
-        let cut = Cut::of(source, processors);
-        let share_bytes = cut.held_by(me).map(|piece| cut.piece_bytes(piece)).fold(0, usize::saturating_add);
+        let (cut, me) = (Cut::of(source), host.transport.me().id);
+        let bytes = |is_own: &dyn Fn(&[dunlin_common::ServerId]) -> bool| {
+            let own = (0..cut.pieces()).filter(|&piece| is_own(&plan.holders[cut.holder(piece)]));
+            own.map(|piece| cut.piece_bytes(piece)).fold(0, usize::saturating_add)
+        };
+        let share_bytes = Some(bytes(&|servers| servers[0] == me))
+            .filter(|usual| *usual > 0)
+            .unwrap_or_else(|| bytes(&|servers| servers.contains(&me)));
         let firsts = source
             .ranges
             .iter()
@@ -60,11 +68,16 @@ impl Pieces {
         Ok(Self {
             source: source.clone(),
             cut: Arc::new(cut),
-            fits_in_cache: share_bytes <= CACHE_BYTES_MAX / 16 * 15,
+            fits_in_cache: share_bytes <= host.memory.spare_bytes_max() / 16 * 15,
+            share_bytes,
             parts,
             kept,
             firsts,
         })
+    }
+
+    pub fn opened(&self) -> impl Iterator<Item = &PartRef> {
+        self.source.parts.iter().zip(&self.parts).filter(|(_, open)| open.is_some()).map(|(part, _)| part)
     }
 
     pub fn can_stream(&self) -> bool {
@@ -81,10 +94,10 @@ impl Pieces {
     /// The piece's part, its number there, and how its file lies.
     fn locate(&self, piece: usize) -> Result<(&Arc<dyn Part>, usize, &Orientation)> {
         let (range, number) = self.range(piece);
-        let part = self.parts[range.part]
-            .as_ref()
-            .ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
-        Ok((part, number, &self.source.orientations[range.orientation]))
+        let mut places = range.places().filter_map(|(part, first)| Some((self.parts[part].as_ref()?, first)));
+        let (part, first) =
+            places.next().ok_or_else(|| Error::invalid("this server holds no piece of that data set"))?;
+        Ok((part, first + number - range.pieces.start, &self.source.orientations[range.orientation]))
     }
 
     /// Names the piece's file in an error that came of working on it.
@@ -99,7 +112,7 @@ impl Pieces {
     pub fn open<'a>(&'a self, run: &'a Run, piece: usize, keys: bool) -> Result<(Grid, Box<dyn PieceReader + 'a>)> {
         let (part, number, orientation) = self.locate(piece)?;
         let (mut grid, columns) = (self.cut.piece_grid(piece), self.source.columns.as_ref());
-        let file = part.open(number, columns.map_or(&[], |columns| &columns.numbers))?;
+        let file = part.open(number, columns.map_or(&[], |columns| &columns.numbers)).map_err(unreadable)?;
         let (mut shape, crops) = (grid.shape.clone(), &orientation.crops);
         let crops_fit = crops.iter().all(|crop| std::mem::replace(&mut shape[crop.axis], crop.of) == crop.kept());
         let file_len = |axis: &Option<usize>| axis.map_or(Some(1), |axis| file.shape().get(axis).copied());
@@ -126,6 +139,11 @@ impl Pieces {
 
     /// Reads only the blocks that the portion touches.
     pub fn read(&self, run: &Run, portion: &Portion) -> Result<Value> {
+        run.check()?;
+        run.charge(self.read_portion(run, portion)?)
+    }
+
+    fn read_portion(&self, run: &Run, portion: &Portion) -> Result<Value> {
         if let Some(kept) = &self.kept {
             let ((range, number), grid) = (self.range(portion.piece), self.cut.piece_grid(portion.piece));
             let at = (self.source.parts[range.part].digest, number);
@@ -133,8 +151,8 @@ impl Pieces {
         }
         let (part, number, _) = self.locate(portion.piece)?;
         let (mut grid, reader) = match self.source.holds {
-            Holds::Set => return part.read_set(number).map(Value::Set),
-            Holds::File => return File::of_piece(part.clone(), number).map(Value::File),
+            Holds::Set => return part.read_set(number).map(Value::Set).map_err(unreadable),
+            Holds::File => return File::of_piece(part.clone(), number).map(Value::File).map_err(unreadable),
             Holds::Array => self.open(run, portion.piece, true)?,
         };
         let mut wanted: Vec<Range<usize>> = grid.shape.iter().map(|&len| 0..len).collect();
@@ -152,6 +170,14 @@ impl Pieces {
             .into_iter()
             .try_fold(Array::new(grid, values, self.source.units.clone())?, |array, axis| array.reversed(axis))
             .map(Value::Array)
+    }
+}
+
+/// Marks what went wrong with this copy of a file, which need not go wrong with another.
+pub fn unreadable(error: Error) -> Error {
+    match error.kind() {
+        Kind::Invalid | Kind::NotFound | Kind::Internal => error.of_kind(Kind::Unreadable),
+        _ => error,
     }
 }
 

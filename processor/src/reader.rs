@@ -9,6 +9,7 @@ use dunlin_common::pieces::PieceReader;
 use dunlin_common::plan::{Crop, Orientation};
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
 
+use crate::pieces::unreadable;
 use crate::run::Run;
 
 type Region = Vec<Range<usize>>;
@@ -41,7 +42,7 @@ impl PieceReader for Oriented<'_> {
 
     fn read(&self, block: usize, values: &mut [f64]) -> Result<()> {
         self.run.check()?;
-        self.file.read(block, values)?;
+        self.file.read(block, values).map_err(unreadable)?;
         let Orientation { file_axes, reversed, .. } = self.orientation;
         if reversed.is_empty() && file_axes.iter().flatten().is_sorted() {
             return Ok(());
@@ -56,7 +57,7 @@ impl PieceReader for Oriented<'_> {
     }
 
     fn finish(&self) -> Result<()> {
-        self.file.finish()
+        self.file.finish().map_err(unreadable)
     }
 }
 

@@ -1,12 +1,12 @@
 //! A distributed value is a recipe: a source, and the bodies and captured values applied to it.
 //! Nothing is computed until someone wants a piece, which is what fuses a map into its consumer.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dunlin_common::cut::{Across, Cut, Grouping, Portion, Rework, Reworked};
 use dunlin_common::packed::Packed;
-use dunlin_common::recipe::{self as wire, Stage, Step};
+use dunlin_common::recipe::{self as wire, Stage, Step, Steps};
 use dunlin_common::{Error, Result, Value};
 
 use crate::interpret::Body;
@@ -26,6 +26,8 @@ pub struct Recipe {
     pub self_contained: bool,
     /// Making a piece may bring data of that piece's size into memory beforehand.
     pub gathers_operands: bool,
+    /// Some of its steps are values that have taken the place of their recipes.
+    pub has_held: bool,
 }
 
 pub enum Method {
@@ -41,8 +43,8 @@ pub enum Method {
         input: Arc<Recipe>,
         reworked: Reworked,
     },
-    /// This processor's pieces.
-    Held(BTreeMap<usize, Value>),
+    /// Each holder has its pieces.
+    Held,
 }
 
 pub struct Tree {
@@ -64,12 +66,13 @@ impl Recipe {
         Self::leaf(stage, run.sources[index].cut.clone(), Method::Source(index))
     }
 
-    pub fn held(&self, pieces: BTreeMap<usize, Value>) -> Arc<Self> {
-        Self::leaf(self.stage.clone(), self.cut.clone(), Method::Held(pieces))
+    pub fn held(stage: Stage, cut: Arc<Cut>) -> Arc<Self> {
+        Self::leaf(stage, cut, Method::Held)
     }
 
     fn leaf(stage: Stage, cut: Arc<Cut>, method: Method) -> Arc<Self> {
-        Arc::new(Self { stage, cut, method, weight: 1, self_contained: true, gathers_operands: false })
+        let has_held = matches!(method, Method::Held);
+        Arc::new(Self { stage, cut, method, weight: 1, self_contained: true, gathers_operands: false, has_held })
     }
 
     pub fn map(stage: Stage, inputs: Vec<Arc<Self>>, body: Body) -> Result<Arc<Self>> {
@@ -82,6 +85,7 @@ impl Recipe {
             weight: 1 + inputs.iter().map(|input| input.weight).sum::<usize>(),
             self_contained: alike && inputs.iter().all(|input| input.self_contained),
             gathers_operands: !alike || inputs.iter().any(|input| input.gathers_operands),
+            has_held: inputs.iter().any(|input| input.has_held),
             method: Method::Map { inputs, pairing, body },
         }))
     }
@@ -95,6 +99,7 @@ impl Recipe {
             weight: 1 + input.weight,
             self_contained: input.self_contained && !combines,
             gathers_operands: input.gathers_operands,
+            has_held: input.has_held,
             method: Method::Tree(Tree { input, across, grouping, body }),
         }))
     }
@@ -108,6 +113,7 @@ impl Recipe {
             weight: 1 + input.weight,
             self_contained: is_piecewise && input.self_contained,
             gathers_operands: input.gathers_operands || !input.self_contained,
+            has_held: input.has_held,
             method: Method::Rework { input, reworked },
         }))
     }
@@ -123,8 +129,9 @@ impl Recipe {
     /// Gives an error the place of the construct that made this value, unless it has one.
     pub fn blame<'a>(&'a self, run: &'a Run) -> impl Fn(Error) -> Error + 'a {
         move |error| match &self.method {
-            Method::Map { body, .. } | Method::Tree(Tree { body, .. }) => run.blame(body.place)(error),
-            Method::Source(_) | Method::Rework { .. } | Method::Held(_) => error,
+            Method::Map { body, .. } => run.blame(body.place)(error.in_step("map")),
+            Method::Tree(Tree { body, .. }) => run.blame(body.place)(error.in_step("tree")),
+            Method::Source(_) | Method::Rework { .. } | Method::Held => error,
         }
     }
 
@@ -155,7 +162,7 @@ impl Recipe {
             Method::Rework { input, reworked } => {
                 reworked.pieces[piece].portions().into_iter().map(|portion| (input, portion)).collect()
             }
-            Method::Source(_) | Method::Held(_) => Vec::new(),
+            Method::Source(_) | Method::Held => Vec::new(),
         }
     }
 
@@ -164,10 +171,19 @@ impl Recipe {
         matches!(&self.method, Method::Tree(tree) if tree.grouping.members[piece].len() > 1)
     }
 
-    pub fn pack(&self, run: &Run) -> Result<Vec<(Stage, Step)>> {
+    pub fn held_stages(&self) -> BTreeSet<Stage> {
+        match &self.method {
+            _ if !self.has_held => BTreeSet::new(),
+            Method::Map { inputs, .. } => inputs.iter().flat_map(|input| input.held_stages()).collect(),
+            Method::Tree(Tree { input, .. }) | Method::Rework { input, .. } => input.held_stages(),
+            Method::Source(_) | Method::Held => [self.stage.clone()].into(),
+        }
+    }
+
+    pub fn pack(&self, run: &Run) -> Result<Steps> {
         let mut steps = Vec::new();
         self.pack_into(run, &mut steps)?;
-        Ok(steps)
+        Ok(Steps(steps))
     }
 
     fn pack_into(&self, run: &Run, steps: &mut Vec<(Stage, Step)>) -> Result<usize> {
@@ -188,13 +204,13 @@ impl Recipe {
             Method::Rework { input, reworked } => {
                 Step::Rework { input: input.pack_into(run, steps)?, rework: reworked.rework.clone() }
             }
-            Method::Held(_) => Step::Held,
+            Method::Held => Step::Held,
         };
         steps.push((self.stage.clone(), step));
         Ok(steps.len() - 1)
     }
 
-    pub fn unpack(run: &Run, steps: Vec<(Stage, Step)>) -> Result<Arc<Self>> {
+    pub fn unpack(run: &Run, Steps(steps): Steps, held_cut: impl Fn(&Stage) -> Result<Arc<Cut>>) -> Result<Arc<Self>> {
         let mut made: Vec<Arc<Self>> = Vec::new();
         for (stage, step) in steps {
             let earlier = |index: usize| {
@@ -210,7 +226,7 @@ impl Recipe {
                     Self::tree(stage, earlier(input)?, across, Body::unpack(run, body, 2)?)?
                 }
                 Step::Rework { input, rework } => Self::rework(stage, earlier(input)?, rework)?,
-                Step::Held => run.held.lock().get(&stage).cloned().ok_or_else(malformed)?,
+                Step::Held => held_cut(&stage).map(|cut| Self::held(stage, cut))?,
                 Step::Source(_) | Step::Map { .. } => return Err(malformed()),
             };
             made.push(recipe);

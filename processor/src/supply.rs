@@ -33,7 +33,7 @@ impl Job {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let job = self.clone();
-        self.run.host.compute.run(move || work(&job)).await
+        self.run.host.compute.run(&self.run.claimant, move || work(&job)).await
     }
 
     /// The values, in the order asked for, from whichever processors hold them.
@@ -45,10 +45,10 @@ impl Job {
     ) -> BoxFuture<'a, Result<Vec<Value>>> {
         let holder = |portion: &Portion| recipe.cut.holder(portion.piece);
         let ask = move |holder, portions: Vec<Portion>| async move {
-            if holder == self.run.me {
+            if holder == self.me {
                 return self.own_values(recipe, portions, keep).await;
             }
-            self.fetch_values(holder, recipe, portions.len(), Selection::Portions(portions)).await
+            self.ask_values(holder, recipe, portions.len(), Selection::Portions(portions)).await
         };
         by_holder(portions, holder, ask).boxed()
     }
@@ -126,7 +126,7 @@ impl Job {
                 [] => input.cut.pieces() < recipe.cut.pieces(),
                 _ => !matches!(input.method, Method::Source(_)),
             };
-            if !is_shared && input.cut.holder(portion.piece) == self.run.me {
+            if !is_shared && input.cut.holder(portion.piece) == self.me {
                 self.survey(input, portion.piece, wants, supplies);
             } else if let Some(value) = self.cached(input, portion.piece).filter(|_| portion.slices.is_empty()) {
                 supplies.insert(&input.stage, portion, value);

@@ -3,25 +3,21 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dunlin_common::plan::Holder;
 use dunlin_common::recipe::Selection;
-use dunlin_common::{Error, Kind, Result, Value};
+use dunlin_common::{Result, Value};
 use futures::FutureExt;
-use rayon::prelude::*;
 
 use crate::batches::Batches;
-use crate::evaluate::{Job, Supplies};
+use crate::evaluate::Job;
 use crate::exchange::all;
-use crate::recipe::{Recipe, Tree, malformed};
+use crate::halving::Members;
+use crate::recipe::{Recipe, malformed};
 use crate::supply::by_holder;
 
 /// The most processors that one asks for partial results, at its own site and again at others. Each of those asks its own share.
 const FAN_IN_MAX: usize = 8;
-
-/// One of a tree's pieces, and some of its members, in order.
-type Members = (usize, Vec<usize>);
 
 impl Job {
     /// Makes pieces of a tree that this processor is the holder of.
@@ -34,7 +30,7 @@ impl Job {
         let made = if self.run.plan.commutative.contains(&tree.body.block) {
             let members = lacking.iter().flat_map(|&piece| tree.grouping.members[piece].iter().copied());
             let helpers: Vec<Holder> =
-                tree.input.cut.shares(members).into_keys().filter(|&holder| holder != self.run.me).collect();
+                tree.input.cut.shares(members).into_keys().filter(|&holder| holder != self.me).collect();
             self.partials(recipe, &lacking, &helpers).await
         } else {
             self.in_order(recipe, &lacking).await
@@ -62,11 +58,11 @@ impl Job {
                 shares.filter(|(_, (_, members))| !members.is_empty()).unzip();
             let (asked, helpers) = (team[0], team[1..].to_vec());
             async move {
-                let values = if asked == self.run.me {
+                let values = if asked == self.me {
                     self.reduce(recipe, shares).await?
                 } else {
                     let pieces = shares.iter().map(|(piece, _)| *piece).collect();
-                    self.fetch_values(asked, recipe, shares.len(), Selection::Partials { pieces, helpers }).await?
+                    self.ask_values(asked, recipe, shares.len(), Selection::Partials { pieces, helpers }).await?
                 };
                 Ok(indexes.into_iter().zip(values))
             }
@@ -82,7 +78,7 @@ impl Job {
     fn teams(&self, helpers: &[Holder]) -> Vec<Vec<Holder>> {
         let (sites, mut groups) = (&self.run.sites, Vec::<Vec<Holder>>::new());
         let (own, foreign): (Vec<Holder>, Vec<Holder>) =
-            helpers.iter().partition(|&&helper| sites[helper] == sites[self.run.me]);
+            helpers.iter().partition(|&&helper| sites[helper] == sites[self.me]);
         for helper in foreign {
             match groups.iter_mut().find(|group| sites[group[0]] == sites[helper]) {
                 Some(group) => group.push(helper),
@@ -91,11 +87,7 @@ impl Job {
         }
         let share = |count: usize| count.div_ceil(FAN_IN_MAX).max(1);
         let own = own.chunks(share(own.len())).map(<[_]>::to_vec);
-        [vec![self.run.me]]
-            .into_iter()
-            .chain(own)
-            .chain(groups.chunks(share(groups.len())).map(<[_]>::concat))
-            .collect()
+        [vec![self.me]].into_iter().chain(own).chain(groups.chunks(share(groups.len())).map(<[_]>::concat)).collect()
     }
 
     /// Has each holder combine its stretches of neighbouring members, and joins those in order.
@@ -112,10 +104,10 @@ impl Job {
             }
         }
         let ask = |holder: Holder, stretches: Vec<(usize, Range<usize>)>| async move {
-            if holder == self.run.me {
+            if holder == self.me {
                 return self.stretches(recipe, &stretches).await;
             }
-            self.fetch_values(holder, recipe, stretches.len(), Selection::Stretches(stretches)).await
+            self.ask_values(holder, recipe, stretches.len(), Selection::Stretches(stretches)).await
         };
         let mut piles = vec![Pile::default(); pieces.len()];
         let mut batches = Batches::new(&self.run, recipe, stretches.len());
@@ -132,7 +124,7 @@ impl Job {
     pub async fn stretches(&self, recipe: &Arc<Recipe>, stretches: &[(usize, Range<usize>)]) -> Result<Vec<Value>> {
         let tree = recipe.as_tree()?;
         let is_own = |members: &&[usize]| {
-            !members.is_empty() && members.iter().all(|&member| tree.input.cut.holder(member) == self.run.me)
+            !members.is_empty() && members.iter().all(|&member| tree.input.cut.holder(member) == self.me)
         };
         let members = |(piece, range): &(usize, Range<usize>)| {
             Some((*piece, tree.grouping.members.get(*piece)?.get(range.clone()).filter(is_own)?.to_vec()))
@@ -143,28 +135,21 @@ impl Job {
     /// Combines each list of this processor's own members into one value.
     async fn reduce(&self, recipe: &Arc<Recipe>, lists: Vec<Members>) -> Result<Vec<Value>> {
         let tree = recipe.as_tree()?;
+        let work = self.work(recipe, &lists).await?;
         if tree.input.self_contained {
-            let (recipe, failed) = (recipe.clone(), AtomicBool::new(false));
-            let reduce = move |job: &Self| {
-                let halving = Halving {
-                    job,
-                    tree: recipe.as_tree()?,
-                    keep: job.keeps(&recipe, &recipe.as_tree()?.input),
-                    failed: &failed,
-                };
-                let results: Vec<Result<Value>> =
-                    lists.par_iter().map(|(piece, members)| halving.reduce(*piece, members)).collect();
-                match results
-                    .iter()
-                    .filter_map(|result| result.as_ref().err())
-                    .min_by_key(|error| error.kind() == Kind::Cancelled)
-                {
-                    Some(cause) => Err(cause.clone()),
-                    None => results.into_iter().collect(),
-                }
-            };
-            return self.compute(reduce).await;
+            return self.reduce_by_halves(recipe, lists, work).await;
         }
+        let spans = || lists.iter().enumerate().map(|(list, (_, members))| [list, 0, members.len()]);
+        let values = match spans().map(|span| work.take(span)).collect() {
+            Some(values) => values,
+            None => self.reduce_in_batches(recipe, &lists).await?,
+        };
+        spans().zip(&values).for_each(|(span, value)| work.put(span, value.clone()));
+        Ok(values)
+    }
+
+    async fn reduce_in_batches(&self, recipe: &Arc<Recipe>, lists: &[Members]) -> Result<Vec<Value>> {
+        let tree = recipe.as_tree()?;
         let members = lists.iter().enumerate().flat_map(|(index, (piece, members))| {
             members.iter().map(move |&member| (index, tree.portion(*piece, member)))
         });
@@ -214,34 +199,6 @@ impl Job {
             return work(self);
         }
         self.compute(work).await
-    }
-}
-
-/// Reduces by halves on all cores: read a piece, reduce it, drop it.
-struct Halving<'a> {
-    job: &'a Job,
-    tree: &'a Tree,
-    keep: bool,
-    /// Stops the other halves, so that a bad file is reported without reading all the good ones.
-    failed: &'a AtomicBool,
-}
-
-impl Halving<'_> {
-    fn reduce(&self, piece: usize, members: &[usize]) -> Result<Value> {
-        if self.failed.load(Relaxed) {
-            return Err(Error::cancelled());
-        }
-        let result = if let [only] = members {
-            self.job.evaluate(&self.tree.input, &self.tree.portion(piece, *only), self.keep, &Supplies::default())
-        } else {
-            let (left, right) = members.split_at(members.len() / 2);
-            match rayon::join(|| self.reduce(piece, left), || self.reduce(piece, right)) {
-                (Ok(a), Ok(b)) => self.tree.body.call(&self.job.run, [a, b]),
-                (Err(error), Err(cause)) if error.kind() == Kind::Cancelled => Err(cause),
-                (Err(cause), _) | (_, Err(cause)) => Err(cause),
-            }
-        };
-        result.inspect_err(|_| self.failed.store(true, Relaxed))
     }
 }
 

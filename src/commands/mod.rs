@@ -47,6 +47,7 @@ pub fn execute(Cli { home, coordinator, json, command }: Cli) -> Result<()> {
         Command::Plan(work) => run::plan(&home, work, json),
         Command::Run { work, out, detach, naming } => run::run(&home, work, &out, &naming, detach, json),
         Command::Wait { run, out } => run::wait(&home, &run, &out, json),
+        Command::Retry { run, out, detach, leeway } => run::retry(&home, &run, &out, &leeway, detach, json),
         Command::Runs => show::report(json, &*home.client()?.runs()?, show::runs),
         Command::Status { run } => {
             let status = run_id(&run).and_then(|id| home.client()?.status(id, Duration::ZERO));

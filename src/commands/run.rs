@@ -5,7 +5,8 @@ use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use dunlin_client::Client;
-use dunlin_common::api::{Content, Ordered, Publication, Run, State, Submission};
+use dunlin_common::api::{Content, Ordered, Publication, Retry, Run, State, Submission};
+use dunlin_common::history::History;
 use dunlin_common::ids::DataUri;
 use dunlin_common::options::{FileOptions, Holds};
 use dunlin_common::program::Type;
@@ -13,7 +14,7 @@ use dunlin_common::{Error, Kind, Result, RunId};
 use dunlin_language::Param;
 
 use super::{run_id, save};
-use crate::cli::{Naming, Out, Reading, Work};
+use crate::cli::{Leeway, Naming, Out, Reading, Work};
 use crate::home::{Home, read_text};
 use crate::local::Local;
 use crate::show;
@@ -47,13 +48,7 @@ pub fn run(home: &Home, work: Work, out: &Out, naming: &Naming, detach: bool, js
         match venue(home, &mut submission, &work.reading)? {
             Venue::Server(client) if detach => client.submit(id, &submission, Duration::ZERO),
             Venue::Server(client) => {
-                let canceller = client.clone();
-                on_interrupt(move || {
-                    if let Err(error) = canceller.cancel(id) {
-                        eprintln!("error: run {id} may still be going: {error}");
-                        std::process::exit(1);
-                    }
-                })?;
+                cancel_on_interrupt(&client, id)?;
                 follow(&client, client.submit(id, &submission, PROGRESS_INTERVAL)?, out)
             }
             Venue::Local(..) if detach => {
@@ -67,7 +62,7 @@ pub fn run(home: &Home, work: Work, out: &Out, naming: &Naming, detach: bool, js
             Venue::Local(local, published) => {
                 let mut run = Run { arguments: submission.arguments.clone(), ..local.run(id, *published)? };
                 // With the globs as they were typed, where the plan has the data sets made of them.
-                let history = submission.history(&run.submitted, id);
+                let history = History { line: submission.history(&run.submitted, id), missing: run.missing.clone() };
                 write_outputs(&mut run, out, |uri, file| {
                     let uri: DataUri = uri.parse()?;
                     Ok(file.write_all(&dunlin_store::write(
@@ -95,12 +90,40 @@ pub fn run(home: &Home, work: Work, out: &Out, naming: &Naming, detach: bool, js
             }
         }
     };
-    let run = or_report(attempt(), id, Some(&work), json)?;
-    if detach && matches!(run.state, State::Running | State::Complete) {
-        show::warn(&run.warnings);
-        return show::report(json, &run, |run| run.run.to_string());
+    hand_over(&or_report(attempt(), id, Some(&work), json)?, detach, json)
+}
+
+pub fn retry(home: &Home, run: &str, out: &Out, leeway: &Leeway, detach: bool, json: bool) -> Result<()> {
+    let attempt = || {
+        let (client, id) = (home.client()?, run_id(run)?);
+        out.out.as_deref().map(save::check_folder).transpose()?;
+        let run = client.retry(id, &Retry { partial: leeway.partial, timeout_seconds: leeway.timeout })?;
+        if detach { Ok(run) } else { cancel_on_interrupt(&client, id).and_then(|()| follow(&client, run, out)) }
+    };
+    hand_over(&or_report(attempt(), run_id(run).unwrap_or_default(), None, json)?, detach, json)
+}
+
+fn cancel_on_interrupt(client: &Client, id: RunId) -> Result<()> {
+    let client = client.clone();
+    on_interrupt(move || {
+        // The interrupt may have overtaken the submission.
+        let cancelled = client.cancel(id).or_else(|_| {
+            std::thread::sleep(PROGRESS_INTERVAL);
+            client.cancel(id)
+        });
+        if let Err(error) = cancelled {
+            eprintln!("error: run {id} may still be going: {error}");
+            std::process::exit(1);
+        }
+    })
+}
+
+fn hand_over(run: &Run, detach: bool, json: bool) -> Result<()> {
+    if detach && !matches!(run.state, State::Failed | State::Cancelled) {
+        show::warn(run.warnings.iter().chain(&run.waiting));
+        return show::report(json, run, |run| run.run.to_string());
     }
-    conclude(&run, json)
+    conclude(run, json)
 }
 
 pub fn wait(home: &Home, run: &str, out: &Out, json: bool) -> Result<()> {
@@ -158,6 +181,9 @@ pub fn submission(work: &Work) -> Result<Submission> {
         text,
         arguments,
         select: work.select.clone(),
+        sites: work.sites.clone(),
+        partial: work.leeway.partial,
+        timeout_seconds: work.leeway.timeout,
         ..Submission::default()
     })
 }
@@ -206,7 +232,11 @@ pub fn venue(home: &Home, submission: &mut Submission, reading: &Reading) -> Res
 /// Waits for the end of a run, and fetches its outputs.
 fn follow(client: &Client, mut run: Run, out: &Out) -> Result<Run> {
     let (id, shows_progress) = (run.run, std::io::stderr().is_terminal());
+    let mut has_said_why = false;
     while !run.state.has_ended() {
+        if let Some(why) = run.waiting.as_ref().filter(|_| !std::mem::replace(&mut has_said_why, true)) {
+            eprintln!("waiting: {}", why.lines().next().unwrap_or_default());
+        }
         if shows_progress {
             eprint!("{} for {:.0} s\r", run.state, run.stats.seconds);
         }

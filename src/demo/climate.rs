@@ -62,7 +62,7 @@ pub fn write(folder: impl Fn(usize) -> PathBuf) -> Result<Vec<f64>> {
         let tas = Value::Array(Array::new(grid, values, Some("K".into()))?);
         std::fs::write(
             folder(index).join(format!("tas_{year}.nc")),
-            dunlin_store::write("tas", &tas, Format::NetCdf, "dunlin demo")?,
+            dunlin_store::write("tas", &tas, Format::NetCdf, &"dunlin demo".into())?,
         )?;
     }
     Ok(mean)

@@ -113,10 +113,10 @@ fn analyse(id: RunId, map: &mut Vec<f64>) -> Result<Run> {
         .outputs
         .get("mean")
         .ok_or_else(|| Error::internal(run.error.clone().unwrap_or_else(|| "the run did not finish".into())))?;
-    let mut csv = Vec::new();
-    client.download(&output.uri, "csv", &mut csv)?;
-    *map =
-        String::from_utf8_lossy(&csv).lines().skip(1).filter_map(|row| row.rsplit(',').next()?.parse().ok()).collect();
+    let mut csv = tempfile::NamedTempFile::new()?;
+    client.download(&output.uri, "csv", csv.as_file_mut())?;
+    let csv = std::fs::read_to_string(csv.path())?;
+    *map = csv.lines().skip(1).filter_map(|row| row.rsplit(',').next()?.parse().ok()).collect();
     if map.len() != expected.len() || !map.iter().zip(&expected).all(|(got, want)| (got - want).abs() < 1e-9) {
         return Err(Error::internal("the answer differs from one computed directly").remedy("please report this"));
     }

@@ -1,11 +1,12 @@
 //! A shelf on disk: one private file for each record.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use dunlin_common::shelf::Shelf;
+use dunlin_common::shelf::{FORMAT, Shelf, check_format};
 use dunlin_common::{Error, Result};
 
 /// Starts the name of a record that is still being written. No key starts with a dot.
@@ -13,6 +14,7 @@ const UNFINISHED: &str = ".unfinished-";
 
 pub struct Folder {
     path: PathBuf,
+    is_durable: bool,
 }
 
 impl Folder {
@@ -25,7 +27,46 @@ impl Folder {
             File::open(path.join(".."))?.sync_all()?;
             std::path::absolute(path)
         };
-        Ok(Self { path: open().map_err(|error| failed(path, &error))? })
+        Ok(Self { path: open().map_err(|error| failed(path, &error))?, is_durable: true })
+    }
+
+    /// For what is of no use after a restart. It starts empty, and is never synced.
+    pub fn scratch(path: &Path) -> Result<Self> {
+        let folder = Self { is_durable: false, ..Self::open(path)? };
+        folder.sweep(|_| true).map(|()| folder)
+    }
+
+    /// Removes what a crash left half written. Only the folder's one writer may call this.
+    pub fn tidy(&self) -> Result<()> {
+        self.sweep(|name| name.starts_with(UNFINISHED))
+    }
+
+    fn sweep(&self, is_rubbish: impl Fn(&str) -> bool) -> Result<()> {
+        let remove = |name: &String| fs::remove_file(self.path.join(name)).map_err(|error| failed(&self.path, &error));
+        self.names()?.iter().filter(|name| is_rubbish(name)).try_for_each(remove)
+    }
+
+    /// Fails if any of the records that `is_checked` picks is in another version's format.
+    pub fn check_formats(path: &Path, is_checked: impl Fn(&str) -> bool) -> Result<()> {
+        if !path.exists() {
+            return Ok(());
+        }
+        for key in (Self { path: path.into(), is_durable: true }).keys()?.iter().filter(|key| is_checked(key)) {
+            let (record, mut format) = (path.join(key), [FORMAT]);
+            File::open(&record).and_then(|mut file| file.read(&mut format)).map_err(|error| failed(&record, &error))?;
+            check_format(format[0]).map_err(|error| error.in_file(record.display()))?;
+        }
+        Ok(())
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        let names: io::Result<Vec<_>> =
+            fs::read_dir(&self.path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+        Ok(names
+            .map_err(|error| failed(&self.path, &error))?
+            .into_iter()
+            .filter_map(|name| name.into_string().ok())
+            .collect())
     }
 
     fn record(&self, key: &str) -> Result<PathBuf> {
@@ -36,7 +77,7 @@ impl Folder {
     }
 
     fn sync(&self) -> io::Result<()> {
-        File::open(&self.path)?.sync_all()
+        if self.is_durable { File::open(&self.path)?.sync_all() } else { Ok(()) }
     }
 }
 
@@ -47,7 +88,9 @@ impl Shelf for Folder {
             // Temporary files are made with mode 0600.
             let file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?;
             file.as_file().write_all(bytes)?;
-            file.as_file().sync_all()?;
+            if self.is_durable {
+                file.as_file().sync_all()?;
+            }
             file.persist(&record)?;
             self.sync()
         };
@@ -63,18 +106,25 @@ impl Shelf for Folder {
     }
 
     fn remove(&self, key: &str) -> Result<()> {
+        self.discard(key)?;
+        self.sync().map_err(|error| failed(Path::new(key), &error))
+    }
+
+    fn discard(&self, key: &str) -> Result<()> {
         match fs::remove_file(self.record(key)?) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            other => other.and_then(|()| self.sync()).map_err(|error| failed(Path::new(key), &error)),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(failed(Path::new(key), &error)),
+            _ => Ok(()),
         }
     }
 
+    fn age(&self, key: &str) -> Result<Duration> {
+        let put = fs::metadata(self.record(key)?).and_then(|file| file.modified());
+        Ok(put.map_err(|error| failed(Path::new(key), &error))?.elapsed().unwrap_or_default())
+    }
+
     fn keys(&self) -> Result<Vec<String>> {
-        let names: io::Result<Vec<_>> =
-            fs::read_dir(&self.path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        let names = names.map_err(|error| failed(&self.path, &error))?.into_iter();
-        let mut keys: Vec<String> =
-            names.filter_map(|name| name.into_string().ok()).filter(|name| !name.starts_with('.')).collect();
+        let mut keys = self.names()?;
+        keys.retain(|name| !name.starts_with('.'));
         keys.sort_unstable();
         Ok(keys)
     }

@@ -103,10 +103,15 @@ fn unsupported(what: &str) -> Error {
         .remedy("save it as integers, or as floats of up to 64 bits")
 }
 
-pub fn write(array: &Array) -> Vec<u8> {
+/// The header is Python, so it has room for a `comment` of one line.
+pub fn write(array: &Array, comment: &str) -> Vec<u8> {
+    // NumPy refuses a header of over 10,000 bytes.
+    const COMMENT_BYTES_MAX: usize = 8000;
     const PREAMBLE_BYTES: usize = 10;
     let shape: String = array.grid().shape.iter().map(|len| format!("{len},")).collect();
-    let header = format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({shape}), }}");
+    let comment: String = comment.chars().map(|c| if c.is_ascii() { c } else { '?' }).take(COMMENT_BYTES_MAX).collect();
+    let mark = if comment.is_empty() { "" } else { " # " };
+    let header = format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({shape}), }}{mark}{comment}");
     // The format wants the numbers to start at a multiple of 64 bytes, after a newline.
     let width = (PREAMBLE_BYTES + header.len() + 1).next_multiple_of(64) - PREAMBLE_BYTES - 1;
     let header = format!("{header:width$}\n");

@@ -70,7 +70,8 @@ pub fn cut_at_random(rng: &mut Rng, array: &Array) -> Vec<Array> {
 pub fn write(array: &Array, path: &Path) {
     let format: Format = path.extension().unwrap().to_str().unwrap().parse().unwrap();
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(path, dunlin_store::write("tas", &Value::Array(array.clone()), format, "test").unwrap()).unwrap();
+    std::fs::write(path, dunlin_store::write("tas", &Value::Array(array.clone()), format, &"test".into()).unwrap())
+        .unwrap();
 }
 
 /// A file that Dunlin wrote.

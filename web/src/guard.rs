@@ -39,7 +39,10 @@ pub async fn guard(
 ) -> Response {
     let (mut head, body) = request.into_parts();
     let mut response = match admit(&api, least, &connection, &mut head, body).await {
-        Ok(body) => refusal::as_json(next.run(Request::from_parts(head, body)).await).await,
+        Ok(body) => {
+            let _answering = api.answering.clone();
+            refusal::as_json(next.run(Request::from_parts(head, body)).await).await
+        }
         Err(refusal) => {
             // Only users are recorded: anyone else could fill the log.
             if let Ok(caller) = identify(&api, &head) {

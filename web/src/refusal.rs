@@ -31,11 +31,11 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
-            Kind::Invalid => StatusCode::BAD_REQUEST,
+            Kind::Invalid | Kind::Unreadable => StatusCode::BAD_REQUEST,
             Kind::NotFound => StatusCode::NOT_FOUND,
             Kind::Forbidden => StatusCode::FORBIDDEN,
-            Kind::Unreachable => StatusCode::BAD_GATEWAY,
-            Kind::Cancelled => StatusCode::CONFLICT,
+            Kind::Unreachable | Kind::Missing => StatusCode::BAD_GATEWAY,
+            Kind::Cancelled | Kind::Outdated => StatusCode::CONFLICT,
             Kind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self { status, error }

@@ -11,6 +11,7 @@ pub use self::description::*;
 pub use self::membership::*;
 pub use self::people::*;
 pub use self::sharing::*;
+use crate::history::Missing;
 use crate::outcome::Outline;
 use crate::program::{Literal, Type};
 use crate::select::Condition;
@@ -38,6 +39,23 @@ pub struct Submission {
     /// Who may then use them besides this site's users.
     #[serde(default)]
     pub allow: Vec<String>,
+    /// It is to do without the pieces that cannot be had, and list them.
+    #[serde(default)]
+    pub partial: bool,
+    /// If there are any, it is to do without the other sites' pieces, and list them.
+    #[serde(default)]
+    pub sites: Vec<String>,
+    /// Each site's own limit holds too.
+    #[serde(default)]
+    pub timeout_seconds: Option<u64>,
+}
+
+/// What `dunlin retry` may change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    pub partial: bool,
+    pub timeout_seconds: Option<u64>,
 }
 
 impl Submission {
@@ -52,14 +70,18 @@ impl std::fmt::Display for Submission {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.workflow)?;
         self.arguments.iter().try_for_each(|(name, text)| write!(f, " {name}={text}"))?;
-        self.select.iter().try_for_each(|condition| write!(f, " --select {condition}"))
+        self.select.iter().try_for_each(|condition| write!(f, " --select {condition}"))?;
+        if !self.sites.is_empty() {
+            write!(f, " --sites {}", self.sites.join(","))?;
+        }
+        f.write_str(if self.partial { " --partial" } else { "" })
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// Being planned and dispatched.
+    /// Being planned and dispatched, or waiting for a site.
     Queued,
     Running,
     Complete,
@@ -92,6 +114,11 @@ pub struct Run {
     pub outputs: Ordered<Output>,
     pub stats: Stats,
     pub warnings: Vec<String>,
+    /// The pieces that its outputs were made without.
+    pub missing: Vec<Missing>,
+    /// Why it cannot start yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
     pub error: Option<String>,
 }
 
@@ -108,6 +135,8 @@ impl Run {
             outputs: Ordered::new(),
             stats: Stats::default(),
             warnings: Vec::new(),
+            missing: Vec::new(),
+            waiting: None,
             error: None,
         }
     }

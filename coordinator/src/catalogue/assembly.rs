@@ -1,9 +1,10 @@
 //! Gathers a data set's parts as they stand, and fits them together unless nothing has changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use dunlin_common::message::StoreRequest;
+use dunlin_common::plan::PartRef;
 use dunlin_common::standing::{HeldBack, Loss, Standing, Troubles, Version};
 use dunlin_common::{DatasetId, Digest, Error, Result, ServerId, naming, text};
 use futures::future::try_join_all;
@@ -34,6 +35,8 @@ pub struct Assembly {
     pub fitted: Arc<Fitted>,
     /// In order.
     pub replicas: Vec<PieceId>,
+    /// The pieces that no server can read, in order.
+    pub lost: Vec<PieceId>,
     /// The arrivals that do not fit, and why.
     pub left_out: BTreeMap<PieceId, Error>,
     digests: Vec<Digest>,
@@ -128,26 +131,49 @@ impl Catalogue {
         Ok(Holding { part: Part { server, site: holder.site_name, digest, listing }, format, troubles, known })
     }
 
-    pub(super) async fn assemble(&self, id: DatasetId, holdings: &[Holding], user: &str) -> Result<Arc<Assembly>> {
+    /// `is_whole` says that the holdings are all of the data set, which is remembered apart from any lesser fit.
+    pub(super) async fn assemble(
+        &self,
+        id: DatasetId,
+        holdings: &[Holding],
+        user: &str,
+        is_whole: bool,
+        without_lost: bool,
+    ) -> Result<Arc<Assembly>> {
+        let key = (id.clone(), [is_whole, without_lost]);
         let lost = |holding: &Holding| holding.troubles.lost.iter().map(|(at, _)| holding.file(*at).into()).collect();
         let basis: Basis = holdings.iter().map(|one| (one.part.server, one.known.lineage, lost(one))).collect();
         let digests: Vec<Digest> = holdings.iter().map(|holding| holding.part.digest).collect();
-        let earlier = self.assemblies.lock().get(&id).filter(|earlier| earlier.basis == basis).cloned();
+        let earlier = self.assemblies.lock().get(&key).filter(|earlier| earlier.basis == basis).cloned();
         if let Some(same) = earlier.as_ref().filter(|earlier| earlier.digests == digests) {
             return Ok(same.clone());
         }
 
         let parts: Vec<Part> = holdings.iter().map(|holding| holding.part.clone()).collect();
         let arrived = |(part, piece): PieceId| holdings[part].arrived(piece);
-        let (mut replicas, mut since) = (Vec::new(), BTreeMap::new());
+        let (mut replicas, mut since, mut spares) = (Vec::new(), BTreeMap::new(), HashMap::new());
+        let is_readable = |&(part, piece): &PieceId| holdings[part].troubles.loss(piece).is_none();
         for mut copies in self.copies(&id, &parts, user).await? {
             // The first by name that can be read stands for all, with the standing of the oldest.
             let oldest = copies.iter().map(|&copy| arrived(copy)).min().unwrap_or_default();
-            let chosen = copies.iter().position(|&(part, piece)| holdings[part].troubles.loss(piece).is_none());
-            since.insert(copies.remove(chosen.unwrap_or(0)), oldest);
+            let chosen = copies.remove(copies.iter().position(is_readable).unwrap_or(0));
+            since.insert(chosen, oldest);
+            let place =
+                |&(part, piece): &PieceId| (PartRef { server: parts[part].server, digest: parts[part].digest }, piece);
+            let elsewhere = copies.iter().filter(|copy| is_readable(copy) && copy.0 != chosen.0);
+            spares.insert((parts[chosen.0].server, chosen.1), elsewhere.map(place).collect());
             replicas.extend(copies);
         }
         replicas.sort_unstable();
+        let unreadable = holdings
+            .iter()
+            .enumerate()
+            .flat_map(|(at, one)| one.troubles.lost.iter().map(move |(piece, _)| (at, *piece)));
+        let mut lost: Vec<PieceId> = unreadable.filter(|id| replicas.binary_search(id).is_err()).collect();
+        if without_lost {
+            replicas.extend(&lost);
+            replicas.sort_unstable();
+        }
 
         let ids = parts.iter().enumerate().flat_map(|(at, part)| (0..part.listing.pieces.len()).map(move |n| (at, n)));
         let mut order: Vec<(u64, PieceId)> = ids
@@ -165,15 +191,16 @@ impl Catalogue {
             }
         }
 
-        let fitted = Arc::new(fit::fit(id.clone(), &parts, &replicas, &mut arrivals)?);
+        let fitted = Arc::new(fit::fit(id.clone(), &parts, &replicas, &mut arrivals)?.with_copies(&spares));
+        lost.retain(|id| !arrivals.misfits.contains_key(id) && !arrivals.early.contains_key(id));
         let misfits = arrivals.misfits.iter().map(|(&id, error)| ((id.0, arrived(id)), error.clone())).collect();
         let last = |holding: &Holding| holding.known.version.arrived.iter().copied().max().unwrap_or(0);
         let (judged_until, left_out) =
             (holdings.iter().map(last).collect(), arrivals.misfits.into_iter().chain(arrivals.early));
         let assembly =
-            Assembly { fitted, replicas, left_out: left_out.collect(), digests, basis, judged_until, misfits };
+            Assembly { fitted, replicas, lost, left_out: left_out.collect(), digests, basis, judged_until, misfits };
         let assembly = Arc::new(assembly);
-        self.assemblies.lock().insert(id, assembly.clone());
+        self.assemblies.lock().insert(key, assembly.clone());
         Ok(assembly)
     }
 

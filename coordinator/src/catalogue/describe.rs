@@ -44,7 +44,7 @@ impl Catalogue {
         let (mut description, mut shares) =
             (Description { format, variable, ..Description::default() }, BTreeMap::new());
         match self.fit_output(named.lead, named.claim, named.output, user).await {
-            Ok(fitted) => {
+            Ok((fitted, _)) => {
                 let source = &fitted.source;
                 lay_out(&mut description, source);
                 (description.kind, description.units) =
@@ -78,7 +78,7 @@ impl Catalogue {
         let (id, servers, members) = (found.id(), &found.entry.contributors, self.transport.members());
         let (holdings, absent, assembly) = match self.holdings(found, user).await {
             Ok(holdings) => {
-                let assembly = self.assemble(id, &holdings, user).await;
+                let assembly = self.assemble(id, &holdings, user, true, false).await;
                 (holdings, Vec::new(), assembly)
             }
             Err(error) => {

@@ -1,5 +1,6 @@
 //! What the federation has: data sets, functions and outputs, learnt by asking those who own them.
 
+mod absence;
 mod assembly;
 mod describe;
 mod functions;
@@ -9,7 +10,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_common::history::History;
 use dunlin_common::ids::{DataId, DataUri};
+use dunlin_common::manifest::Manifest;
 use dunlin_common::message::{Owned, ProcessorRequest, StoreRequest};
 use dunlin_common::packed::Packed;
 use dunlin_common::services::Services;
@@ -18,6 +21,8 @@ use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, Value, nam
 use futures::future::join_all;
 use parking_lot::Mutex;
 
+pub use self::absence::Coverage;
+use self::absence::RETURN_PATIENCE;
 use self::assembly::{Assembly, Known};
 use self::results::Data;
 use crate::fit::Fitted;
@@ -34,14 +39,19 @@ pub struct Catalogue {
     owned: Mutex<BTreeMap<(ServerId, String), Vec<Owned>>>,
     listings: Mutex<BTreeMap<(DatasetId, ServerId), Known>>,
     /// Each data set as it was last fitted.
-    assemblies: Mutex<BTreeMap<DatasetId, Arc<Assembly>>>,
+    assemblies: Mutex<BTreeMap<Fit, Arc<Assembly>>>,
     /// Each processor's latest description, with the digest of its text.
     services: Mutex<BTreeMap<ServerId, (Digest, Arc<Services>)>>,
 }
 
+/// A data set, whether all its parts are there, and whether its lost files are left out.
+type Fit = (DatasetId, [bool; 2]);
+
 struct Found {
     owner: Member,
     entry: Owned,
+    /// Why it is known only from what its owner left with other stores.
+    silence: Option<Error>,
 }
 
 impl Found {
@@ -109,7 +119,11 @@ impl Catalogue {
                 Ok(fresh) => *entries = fresh,
                 Err(error) => silent.push((owner.id, error)),
             }
-            found.extend(entries.iter().map(|entry| Found { owner: owner.clone(), entry: entry.clone() }));
+            found.extend(entries.iter().map(|entry| Found {
+                owner: owner.clone(),
+                entry: entry.clone(),
+                silence: None,
+            }));
         }
         (found, silent)
     }
@@ -149,8 +163,16 @@ impl Catalogue {
             (self.playing(Role::Store), name.into())
         };
         let (asked, members) = (owners.len(), self.transport.members());
-        let (visible, mut silent) = self.survey(owners, user, patience).await;
+        let (mut visible, mut silent) = self.survey(owners, user, patience).await;
+        let is_silent = |found: &Found| silent.iter().any(|(server, _)| *server == found.owner.id);
+        if !silent.is_empty() && visible.iter().all(|found| found.entry.name != short || is_silent(found)) {
+            for found in self.find_elsewhere(&silent, &short, user).await {
+                visible.retain(|known| known.id() != found.id());
+                visible.push(found);
+            }
+        }
         if asked == 1
+            && visible.iter().all(|found| found.silence.is_none())
             && let Some((_, error)) = silent.pop()
         {
             return Err(error);
@@ -172,7 +194,12 @@ impl Catalogue {
             1 => {
                 let found = candidates.remove(0);
                 if let Some(down) = silent.iter().position(|(server, _)| *server == found.owner.id) {
-                    return Err(silent.swap_remove(down).1);
+                    let (_, error) = silent.swap_remove(down);
+                    found.silence.as_ref().ok_or(error)?;
+                    warnings.push(format!(
+                        "the owner of {} does not answer, so its last list of the parts was used",
+                        found.name(&members)
+                    ));
                 }
                 if !silent.is_empty() {
                     warnings.push(format!(
@@ -191,6 +218,22 @@ impl Catalogue {
         }
     }
 
+    /// The data sets of this name that silent owners have left word of with other stores.
+    async fn find_elsewhere(&self, silent: &[(ServerId, Error)], name: &str, user: &str) -> Vec<Found> {
+        let request = StoreRequest::Contributed { user: user.into(), name: name.into() };
+        let mut stores = self.playing(Role::Store);
+        stores.retain(|store| silent.iter().all(|(server, _)| *server != store.id));
+        let ask = |store| promptly(store, self.transport.ask::<_, Vec<(DatasetId, Manifest)>>(store.id, &request));
+        let left: Vec<_> = join_all(stores.iter().map(ask)).await.into_iter().flatten().flatten().collect();
+        let latest = |(owner, error): &(ServerId, Error)| {
+            let (_, manifest) =
+                left.iter().filter(|(id, _)| id.owner == *owner).max_by_key(|(_, manifest)| manifest.made)?;
+            let entry = Owned { name: name.into(), contributors: manifest.contributors.clone() };
+            Some(Found { owner: self.transport.member(*owner)?, entry, silence: Some(error.clone()) })
+        };
+        silent.iter().filter_map(latest).collect()
+    }
+
     /// The data set of that name which a server of this site owns already, if there is one.
     pub async fn at_own_site(&self, name: &str, user: &str) -> Result<Option<DatasetId>> {
         let me = self.transport.me();
@@ -203,35 +246,33 @@ impl Catalogue {
 
     /// The data set that `SITE/NAME` or a URI means, for publishing to it.
     pub async fn identify(&self, name: &str, user: &str) -> Result<DatasetId> {
-        Ok(self.find(name, user, &mut Vec::new()).await?.id())
+        let found = self.find(name, user, &mut Vec::new()).await?;
+        found.silence.clone().map_or(Ok(found.id()), Err)
     }
 
     /// Every piece of a data set, fitted together, or the reason why there can be no such answer.
-    pub(crate) async fn resolve(&self, name: &str, user: &str, warnings: &mut Vec<String>) -> Result<Arc<Fitted>> {
-        if let Some(fitted) = self.fit_own_output(name, user).await? {
-            return Ok(fitted);
-        }
-        let found = match self.find_data(name, user, warnings).await? {
-            Data::Files(found) => found,
-            Data::Output(output) => {
-                let named = output.named;
-                return self.fit_output(named.lead, named.claim, named.output, user).await;
-            }
+    pub(crate) async fn resolve(&self, name: &str, user: &str, coverage: &mut Coverage) -> Result<Arc<Fitted>> {
+        let (fitted, history) = match self.fit_own_output(name, user).await? {
+            Some(own) => own,
+            None => match self.find_data(name, user, &mut coverage.warnings).await? {
+                Data::Files(found) => return self.cover(&found, user, coverage).await,
+                Data::Output(output) => {
+                    self.fit_output(output.named.lead, output.named.claim, output.named.output, user).await?
+                }
+            },
         };
-        let holdings = self.holdings(&found, user).await?;
-        let assembly = self.assemble(found.id(), &holdings, user).await?;
-        warnings.extend(assembly.warnings(&holdings));
-        Ok(assembly.fitted.clone())
+        coverage.missing.extend(history.missing);
+        Ok(fitted)
     }
 
-    /// An output from wherever it is held, with a line on how it was made.
-    pub async fn output(&self, user: &str, uri: &DataUri) -> Result<(Value, String)> {
+    /// An output from wherever it is held, and how it was made.
+    pub async fn output(&self, user: &str, uri: &DataUri) -> Result<(Value, History)> {
         let DataId::Output { run, name } = &uri.id else {
             return Err(Error::invalid(format!("{uri} is a data set, which stays where it is"))
                 .remedy("run a workflow on it, and get the output"));
         };
         let request = ProcessorRequest::Output { user: user.into(), run: *run, name: name.clone() };
-        let (value, history): (Packed, String) =
+        let (value, history): (Packed, History) =
             self.transport.insist(self.member_at(&uri.url).await?.id, &request, PATIENCE).await?;
         Ok((value.unpack(&[])?, history))
     }
@@ -243,5 +284,7 @@ async fn promptly<T>(member: &Member, question: impl Future<Output = Result<T>>)
             .at_site(&member.site_name)
             .remedy(format!("check the server at {}, then try again", member.url))
     };
-    tokio::time::timeout(SURVEY_PATIENCE, question).await.unwrap_or_else(|_| Err(frozen()))
+    tokio::time::timeout(if member.alive { SURVEY_PATIENCE } else { RETURN_PATIENCE }, question)
+        .await
+        .unwrap_or_else(|_| Err(frozen()))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dunlin_common::history::History;
 use dunlin_common::ids::{DataId, DataUri};
 use dunlin_common::kept::{Claim, Named};
 use dunlin_common::message::{CoordinatorRequest, ProcessorRequest};
@@ -95,7 +96,7 @@ impl Catalogue {
     }
 
     /// `None` unless `name` is the URI of a run's output.
-    pub(super) async fn fit_own_output(&self, name: &str, user: &str) -> Result<Option<Arc<Fitted>>> {
+    pub(super) async fn fit_own_output(&self, name: &str, user: &str) -> Result<Option<(Arc<Fitted>, History)>> {
         let Ok(DataUri { url, id: DataId::Output { run, name } }) = name.parse() else { return Ok(None) };
         let claim = Claim::own(self.transport.me().user(user), run);
         self.fit_output(self.member_at(&url).await?.id, claim, name, user).await.map(Some)
@@ -107,16 +108,15 @@ impl Catalogue {
         claim: Claim,
         name: String,
         user: &str,
-    ) -> Result<Arc<Fitted>> {
+    ) -> Result<(Arc<Fitted>, History)> {
         let request = ProcessorRequest::Describe { user: user.into(), claim, name };
-        let source: Source = self.transport.insist(lead, &request, PATIENCE).await?;
-        let holders: Vec<ServerId> = source.parts.iter().map(|part| part.server).collect();
-        if source.kept.is_none() || !source.is_well_formed(&holders) {
+        let (source, history): (Source, History) = self.transport.insist(lead, &request, PATIENCE).await?;
+        if source.kept.is_none() || !source.is_well_formed(1) {
             return Err(Error::invalid("the output's lead described it in a way that makes no sense"));
         }
         let piece_bytes = vec![0; source.pieces()];
         let tiles = Fitted { source: Arc::new(source.clone()), piece_bytes, warnings: Vec::new() }.tiles();
-        Ok(Arc::new(Fitted::new(source, tiles, Vec::new())))
+        Ok((Arc::new(Fitted::new(source, tiles, Vec::new())), history))
     }
 
     /// Fails if publishing under this name would take it from a data set of this site, or from

@@ -208,9 +208,10 @@ impl<'a> Layout<'a> {
     fn tile(&self, Share { file: index, window: share }: &Share, parts: &[Part]) -> Tile {
         let (file, orientation) = (&self.files[*index], self.orientation(*index));
         let (Part { server, digest, .. }, number) = (&parts[file.id.0], file.id.1);
-        let part = PartRef { server: *server, digest: *digest, processor: *server };
+        let part = PartRef { server: *server, digest: *digest };
         let window = self.dimensions.iter().map(|dimension| dimension.range(*index)).collect();
-        let mut tile = Tile { part, number, file_bytes: file.piece().file_bytes, orientation, window };
+        let mut tile =
+            Tile { part, number, copies: Vec::new(), file_bytes: file.piece().file_bytes, orientation, window };
         if let Some(axis) = self.grid.axis(ROW).filter(|_| self.columns.is_some()) {
             // Its place is longer than the file where it was padded to the length of another label's rows.
             let place = tile.window[axis].clone();

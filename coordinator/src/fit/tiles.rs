@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use dunlin_common::ServerId;
 use dunlin_common::plan::{Crop, Orientation, PartRef, PieceRange, Source};
 
 use super::Fitted;
@@ -13,6 +14,8 @@ pub struct Tile {
     pub part: PartRef,
     /// In its part's listing.
     pub number: usize,
+    /// Its replicas, likewise.
+    pub copies: Vec<(PartRef, usize)>,
     pub file_bytes: u64,
     pub orientation: Orientation,
     /// Where it lies along each of the grid's axes.
@@ -42,10 +45,30 @@ impl Fitted {
                 let mut window: Vec<_> = source.grid.shape.iter().map(|&len| 0..len).collect();
                 source.along.iter().zip(range.window_of(nth)).for_each(|(&axis, range)| window[axis] = range);
                 let (part, orientation) = (source.parts[range.part], source.orientations[range.orientation].clone());
-                tiles.push(Tile { part, number, file_bytes: self.piece_bytes[tiles.len()], orientation, window });
+                let copies = range.copies.iter().map(|&(part, first)| (source.parts[part], first + nth)).collect();
+                tiles.push(Tile {
+                    part,
+                    number,
+                    copies,
+                    file_bytes: self.piece_bytes[tiles.len()],
+                    orientation,
+                    window,
+                });
             }
         }
         tiles
+    }
+
+    /// `copies` are by the server and number of the piece that stands for them.
+    pub fn with_copies(self, copies: &HashMap<(ServerId, usize), Vec<(PartRef, usize)>>) -> Self {
+        if copies.is_empty() {
+            return self;
+        }
+        let mut tiles = self.tiles();
+        tiles
+            .iter_mut()
+            .for_each(|tile| tile.copies = copies.get(&(tile.part.server, tile.number)).cloned().unwrap_or_default());
+        Self::new(Source::clone(&self.source), tiles, self.warnings)
     }
 
     /// Gives `source`, which has its grid, these pieces in place of its own. They are in order.
@@ -54,8 +77,10 @@ impl Fitted {
         source.along = (0..source.grid.dims.len()).filter(is_cut).collect();
         (source.parts, source.orientations, source.ranges) = Default::default();
         let (piece_bytes, mut orientations) = (tiles.iter().map(|tile| tile.file_bytes).collect(), HashMap::new());
-        for Tile { part, number, orientation, window, .. } in tiles {
+        for Tile { part, number, copies, orientation, window, .. } in tiles {
             let part = number_of(&mut source.parts, part);
+            let copies: Vec<_> =
+                copies.into_iter().map(|(part, number)| (number_of(&mut source.parts, part), number)).collect();
             let orientation = *orientations.entry(orientation).or_insert_with_key(|orientation: &Orientation| {
                 source.orientations.push(orientation.clone());
                 source.orientations.len() - 1
@@ -64,13 +89,20 @@ impl Fitted {
             match source.ranges.last_mut() {
                 Some(last)
                     if (last.part, last.pieces.end, last.orientation) == (part, number, orientation)
+                        && last
+                            .copies
+                            .iter()
+                            .map(|&(part, first)| (part, first + last.pieces.len()))
+                            .eq(copies.iter().copied())
                         && last.window_of(last.pieces.len()).eq(window.clone()) =>
                 {
                     last.pieces.end += 1
                 }
                 _ => {
-                    let pieces = number..number + 1;
-                    source.ranges.push(PieceRange { part, pieces, orientation, window: window.collect() });
+                    source.ranges.push(PieceRange {
+                        copies,
+                        ..PieceRange::new(part, number..number + 1, orientation, window.collect())
+                    });
                 }
             }
         }

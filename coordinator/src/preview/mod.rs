@@ -45,7 +45,8 @@ type Staged = (Arc<Cut>, String, Known);
 
 pub fn preview(planned: &Planned) -> Result<Preview> {
     let plan = &planned.plan;
-    let mut walk = Walk { planned, moves: Moves::new(planned), stages: Vec::new(), warnings: planned.warnings.clone() };
+    let warnings = plan.history.missing.iter().map(ToString::to_string).chain(planned.warnings.clone()).collect();
+    let mut walk = Walk { planned, moves: Moves::new(planned), stages: Vec::new(), warnings };
     let (mut data, mut arguments) = (Vec::new(), Vec::new());
     for ((name, kind), argument) in plan.program.inputs.iter().zip(&plan.arguments) {
         let source = match argument {
@@ -55,8 +56,7 @@ pub fn preview(planned: &Planned) -> Result<Preview> {
                 continue;
             }
         };
-        let spread =
-            Spread { cut: Arc::new(Cut::of(source, &plan.processors)), is_unreduced: source.holds == Holds::Array };
+        let spread = Spread { cut: Arc::new(Cut::of(source)), is_unreduced: source.holds == Holds::Array };
         let (grid, pieces) = (&source.grid, walk.moves.by_site(&spread.cut));
         let dims = grid.dims.iter().cloned().zip(grid.shape.iter().copied()).collect();
         data.push(DataPreview {

@@ -39,17 +39,17 @@ impl Spread {
 
 pub struct Moves<'a> {
     planned: &'a Planned,
-    /// What is sure to leave each processor for another site.
+    /// What is sure to leave each holder for another site.
     exported_bytes: Vec<u64>,
 }
 
 impl<'a> Moves<'a> {
     pub fn new(planned: &'a Planned) -> Self {
-        Self { planned, exported_bytes: vec![0; planned.processors.len()] }
+        Self { planned, exported_bytes: vec![0; planned.usual.len()] }
     }
 
     fn site(&self, holder: Holder) -> ServerId {
-        self.planned.processors[holder].site
+        self.planned.usual[holder].site
     }
 
     fn send(&mut self, bytes: u64, from: Holder, to: &[ServerId]) {
@@ -63,11 +63,11 @@ impl<'a> Moves<'a> {
         let mut exports: Ordered<Export> = Ordered::new();
         for (holder, (&bytes, &bytes_max)) in self.exported_bytes.iter().zip(&self.planned.export_bytes_max).enumerate()
         {
-            let (site, colleagues) = (
-                &self.planned.site_labels[holder],
-                self.planned.processors.iter().filter(|other| other.site == self.site(holder)),
-            );
-            if bytes > bytes_max / colleagues.count() as u64 {
+            let (site, usual) = (&self.planned.site_labels[holder], &self.planned.usual);
+            let colleagues: BTreeSet<_> =
+                usual.iter().filter(|other| other.site == self.site(holder)).map(|other| other.id).collect();
+            let own = usual.iter().zip(&self.exported_bytes).filter(|(other, _)| other.id == usual[holder].id);
+            if own.map(|(_, bytes)| *bytes).fold(0, u64::saturating_add) > bytes_max / colleagues.len() as u64 {
                 return Err(over_export_cap(bytes_max).at_site(site));
             }
             let export = exports.entry(site.clone()).or_insert(Export { bytes_at_least: 0, bytes_max });
@@ -160,7 +160,7 @@ impl<'a> Moves<'a> {
         let stretches: Vec<&[Holder]> = holders.chunk_by(|a, b| a == b).collect();
         match stretches.iter().filter(|stretch| self.site(stretch[0]) != self.site(LEAD)).count() {
             0 => NOTHING.into(),
-            trips if stretches.len() <= self.planned.processors.len() => {
+            trips if stretches.len() <= self.planned.usual.len() => {
                 format!("the accumulator, in {}", text::count(trips, "trip"))
             }
             trips => {

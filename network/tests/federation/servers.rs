@@ -68,6 +68,10 @@ impl Shelf for Disk {
         self.records.remove(key)
     }
 
+    fn age(&self, key: &str) -> Result<std::time::Duration> {
+        self.records.age(key)
+    }
+
     fn keys(&self) -> Result<Vec<String>> {
         self.records.keys()
     }

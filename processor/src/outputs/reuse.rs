@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dunlin_common::access::User;
 use dunlin_common::cut::{Cut, Portion};
+use dunlin_common::history::History;
 use dunlin_common::kept::{self, Claim, Kept};
 use dunlin_common::options::Holds;
 use dunlin_common::plan::{Columns, Orientation, PartRef, PieceRange, Source};
@@ -18,9 +19,9 @@ use crate::join::STACKED;
 use crate::recipe::malformed;
 
 /// From the lead: the output's layout, and where its pieces are.
-pub async fn describe(host: &Arc<Host>, user: &User, claim: Claim, name: &str) -> Result<Source> {
+pub async fn describe(host: &Arc<Host>, user: &User, claim: Claim, name: &str) -> Result<(Source, History)> {
     claim.check(user, &*host.transport)?;
-    let (me, place) = (host.transport.me().id, stored(host, &claim, name).await?.place);
+    let (me, Stored { place, history }) = (host.transport.me().id, stored(host, &claim, name).await?);
     let dataset = DatasetId { owner: me, name: format!("{}:{name}", claim.run) };
     let mut source = Source::empty(dataset);
     let place = match place {
@@ -34,11 +35,8 @@ pub async fn describe(host: &Arc<Host>, user: &User, claim: Claim, name: &str) -
         }
     };
     let file_axes = (0..source.grid.dims.len()).map(Some).collect();
-    Ok(Source {
-        kept: Some(Kept { claim, place }),
-        orientations: vec![Orientation { file_axes, ..Orientation::default() }],
-        ..source
-    })
+    let orientations = vec![Orientation { file_axes, ..Orientation::default() }];
+    Ok((Source { kept: Some(Kept { claim, place }), orientations, ..source }, history))
 }
 
 fn numbering(pieces: usize) -> Arc<Grid> {
@@ -56,8 +54,8 @@ fn describe_whole(source: &mut Source, value: &Value, lead: ServerId) -> Result<
             (Holds::Array, grid)
         }
     };
-    source.parts.push(PartRef { server: lead, digest: Digest::of(&[]), processor: lead });
-    source.ranges.push(PieceRange { part: 0, pieces: 0..1, orientation: 0, window: Vec::new() });
+    source.parts.push(PartRef { server: lead, digest: Digest::of(&[]) });
+    source.ranges.push(PieceRange::new(0, 0..1, 0, Vec::new()));
     Ok(())
 }
 
@@ -111,13 +109,13 @@ fn describe_pieces(source: &mut Source, cut: &Cut, shares: &[Share], name: &str,
     source.along = if is_stacked { vec![0] } else { axes.iter().map(|(axis, _)| *axis).collect() };
     let mut ranges = Vec::new();
     for (part, Share { server, digest, pieces }) in shares.iter().enumerate() {
-        source.parts.push(PartRef { server: *server, digest: *digest, processor: *server });
+        source.parts.push(PartRef { server: *server, digest: *digest });
         for (nth, &piece) in pieces.iter().enumerate() {
             let window = match is_stacked {
                 true => std::iter::once(piece..piece + 1).collect(),
                 false => axes.iter().map(|&(_, nth)| cut.window(piece)[nth].clone()).collect(),
             };
-            ranges.push((piece, PieceRange { part, pieces: nth..nth + 1, orientation: 0, window }));
+            ranges.push((piece, PieceRange::new(part, nth..nth + 1, 0, window)));
         }
     }
     ranges.sort_by_key(|(piece, _)| *piece);

@@ -27,7 +27,7 @@ impl Cutting {
         for (number, piece) in pieces.iter().enumerate() {
             std::fs::write(
                 folder.join(format!("{number}.nc")),
-                dunlin_store::write("sample", piece, Format::NetCdf, "")?,
+                dunlin_store::write("sample", piece, Format::NetCdf, &"".into())?,
             )?;
         }
         Ok(pieces.len())

@@ -37,6 +37,8 @@ struct State {
     current: Version,
     old: Vec<Version>,
     notes: Notes,
+    /// How often files have been hashed since the server started.
+    hashings: u64,
 }
 
 struct Version {
@@ -66,12 +68,22 @@ impl Holding {
     fn new((journal, digest, indexed): (Journal, Digest, Indexed)) -> Self {
         // A run may have been planned on it before a restart.
         let current = Version { digest, indexed: Arc::new(indexed), asked_for: Some(Instant::now()) };
-        let state = Mutex::new(State { current, old: Vec::new(), notes: Notes::default() });
+        let state = Mutex::new(State { current, old: Vec::new(), notes: Notes::default(), hashings: 0 });
         Self { journal: Mutex::new(Some(journal)), state, inbox: Arc::default() }
     }
 
     pub fn current(&self) -> Arc<Indexed> {
         self.state.lock().current.indexed.clone()
+    }
+
+    pub(super) fn notes(&self) -> Notes {
+        self.state.lock().notes.clone()
+    }
+
+    /// It changes whenever the files, or the hashes that are known of them, do.
+    pub fn edition(&self) -> (Digest, u64) {
+        let state = self.state.lock();
+        (state.current.digest, state.hashings)
     }
 
     pub fn version(&self, digest: Digest) -> Option<Arc<Indexed>> {
@@ -125,7 +137,7 @@ impl Holding {
 
     /// Each file is hashed once, and the hash stored. There is none for a file that was lost before that.
     pub fn hashes(&self, indexed: &Indexed, pieces: &[usize]) -> Result<Vec<Option<Digest>>> {
-        let notes = self.state.lock().notes.clone();
+        let notes = self.notes();
         let mut unknown = BTreeSet::new();
         for &piece in pieces {
             let entry = indexed.entry(piece)?;
@@ -133,6 +145,7 @@ impl Holding {
         }
         let hash = |&piece: &usize| indexed.hash(piece).map(|hash| _ = indexed.entries[piece].hash.set(hash));
         let outcomes: Vec<Result<()>> = unknown.par_iter().map(hash).collect();
+        self.state.lock().hashings += u64::from(!unknown.is_empty());
         if let Some(journal) = self.journal.lock().as_mut().filter(|_| !unknown.is_empty()) {
             let (digest, current) = self.latest();
             let hashed = unknown.iter().map(|&piece| &indexed.entries[piece]).filter(|entry| {

@@ -2,6 +2,7 @@
 
 mod holding;
 mod journal;
+mod manifests;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 pub use self::holding::Holding;
+use self::manifests::{COMMAND_PATIENCE, Manifests};
 use crate::index::{Indexed, Progress, Selection, index_showing};
 use crate::watch;
 
@@ -34,6 +36,7 @@ pub struct Store {
     parts: RwLock<BTreeMap<DatasetId, Arc<Published>>>,
     /// The other servers that have a part of each data set that this one owns.
     contributors: Mutex<BTreeMap<DatasetId, BTreeSet<ServerId>>>,
+    manifests: Manifests,
     /// Held through a whole change, so that one cannot undo another's work.
     publishing: tokio::sync::Mutex<()>,
     is_watching: AtomicBool,
@@ -90,6 +93,7 @@ impl Store {
             |key: &&String| key.starts_with(INDEX) && !named.contains(key.trim_end_matches(char::is_numeric));
         keys.iter().filter(is_stray).try_for_each(|key| shelf.remove(key))?;
         Ok(Arc::new(Self {
+            manifests: Manifests::load(&*shelf, &keys)?,
             transport,
             shelf,
             audit,
@@ -127,6 +131,19 @@ impl Store {
     /// Makes or replaces this server's part of a data set. If another server owns that, this
     /// succeeds only once the owner has this server on its list.
     pub async fn publish(
+        &self,
+        user: &str,
+        dataset: DatasetId,
+        indexed: Indexed,
+        allow: Rule,
+        contributors: Rule,
+    ) -> Result<()> {
+        self.replace(user, dataset.clone(), indexed, allow, contributors).await?;
+        self.announce(&dataset, COMMAND_PATIENCE).await;
+        Ok(())
+    }
+
+    async fn replace(
         &self,
         user: &str,
         dataset: DatasetId,
@@ -182,7 +199,7 @@ impl Store {
         self.shelf.remove(&key(PART, dataset))?;
         let removed = self.parts.write().remove(dataset);
         removed.inspect(|old| old.holding.retire());
-        Ok(())
+        self.forget_manifests(dataset)
     }
 
     /// Stops listing the files that have vanished or become unreadable, and says which those were.
@@ -211,7 +228,9 @@ impl Store {
         let _turn = self.publishing.lock().await;
         let Published { terms: old, holding } = Published::clone(&*self.published(dataset)?);
         let (allow, contributors) = (allow.unwrap_or(old.allow), contributors.unwrap_or(old.contributors));
-        self.keep(Terms { allow, contributors, ..old }, holding).map(drop)
+        self.keep(Terms { allow, contributors, ..old }, holding)?;
+        self.announce(dataset, COMMAND_PATIENCE).await;
+        Ok(())
     }
 
     /// Takes this server's part away; if it is the owner, the whole data set. The part is closed

@@ -9,9 +9,10 @@ use dunlin_common::message::{Block, Owned, Reading, StoreRequest};
 use dunlin_common::pieces::{Part, PieceSource};
 use dunlin_common::task::blocking;
 use dunlin_common::transport::{self, Handler, Member, Role, refusal, reply};
-use dunlin_common::{DatasetId, Digest, Error, Result};
+use dunlin_common::{DatasetId, Digest, Error, Kind, Result};
 use futures::future::BoxFuture;
 
+use super::manifests::COMMAND_PATIENCE;
 use super::{Published, Store, Terms};
 use crate::Indexed;
 
@@ -50,7 +51,7 @@ impl Store {
     }
 
     /// The refusal is the same whether or not there is such a part, so that it gives nothing away.
-    fn readable(&self, dataset: &DatasetId, user: &User) -> Result<Arc<Published>> {
+    pub(super) fn readable(&self, dataset: &DatasetId, user: &User) -> Result<Arc<Published>> {
         let me = self.transport.me();
         let part = self.published(dataset);
         if user.site == me.site || part.as_ref().is_ok_and(|part| part.terms.allow.admits(user, me.site)) {
@@ -65,10 +66,13 @@ impl Store {
 
     fn listed(&self, dataset: &DatasetId, digest: Digest, user: &User) -> Result<Arc<Indexed>> {
         self.readable(dataset, user)?.holding.version(digest).ok_or_else(|| {
-            Error::not_found(format!(
-                "{} was published again, or changed while its server restarted, after this run was planned",
-                self.title(dataset)
-            ))
+            Error::new(
+                Kind::Outdated,
+                format!(
+                    "{} was published again, or changed while its server restarted, after this run was planned",
+                    self.title(dataset)
+                ),
+            )
             .remedy("start the run again")
         })
     }
@@ -98,7 +102,9 @@ impl Store {
             StoreRequest::Catalogue { user } => Ok(reply(Ok(self.catalogue(&from.user(&user))))),
             StoreRequest::Contribute { user, name } => {
                 let (user, dataset) = (from.user(&user), own(name));
-                audited(&user, "contribute", &dataset, self.contribute(from, &user, &dataset))
+                let outcome = self.contribute(from, &user, &dataset);
+                self.announce(&dataset, COMMAND_PATIENCE).await;
+                audited(&user, "contribute", &dataset, outcome)
             }
             StoreRequest::Withdraw { user, name } => {
                 let dataset = own(name);
@@ -114,8 +120,16 @@ impl Store {
             StoreRequest::Hashes { user, dataset, digest, pieces } => {
                 let user = from.user(&user);
                 let (part, indexed) = (self.readable(&dataset, &user)?, self.listed(&dataset, digest, &user)?);
-                blocking(move || Ok(reply(part.holding.hashes(&indexed, &pieces)))).await
+                let hashes = blocking(move || part.holding.hashes(&indexed, &pieces)).await;
+                self.announce(&dataset, COMMAND_PATIENCE).await;
+                Ok(reply(hashes))
             }
+            StoreRequest::Deposit { dataset, manifest } => Ok(reply(self.deposit(from, dataset, manifest))),
+            StoreRequest::Manifests { user, dataset } => {
+                let user = from.user(&user);
+                Ok(reply(self.readable(&dataset, &user).map(|part| self.manifests_for(&user, &part))))
+            }
+            StoreRequest::Contributed { user, name } => Ok(reply(Ok(self.contributed(&from.user(&user), &name)))),
             StoreRequest::Read { grant, dataset, digest, wanted } => {
                 let indexed = self.lend(from, &grant, &dataset, digest);
                 if indexed.is_err() {

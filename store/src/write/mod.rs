@@ -5,6 +5,7 @@ mod netcdf;
 
 use std::str::FromStr;
 
+use dunlin_common::history::History;
 use dunlin_common::{Array, Error, Grid, Result, Set, Value};
 
 use crate::npy;
@@ -46,8 +47,9 @@ impl FromStr for Format {
     }
 }
 
-/// The bytes of a file that holds `value` under `name`. Only NetCDF has room for the `history`.
-pub fn write(name: &str, value: &Value, format: Format, history: &str) -> Result<Vec<u8>> {
+/// The bytes of a file that holds `value` under `name`. Each format lists the missing pieces, if
+/// there are any, and NetCDF has the whole `history`.
+pub fn write(name: &str, value: &Value, format: Format, history: &History) -> Result<Vec<u8>> {
     if let Value::File(file) = value {
         return Ok(file.bytes()?.to_vec());
     }
@@ -58,10 +60,15 @@ pub fn write(name: &str, value: &Value, format: Format, history: &str) -> Result
         return Err(Error::invalid(format!("the output `{name}` has a dimension or coordinate of the same name"))
             .remedy("give the output another name in the workflow"));
     }
+    let missing = || history.missing.iter().map(|missing| missing.to_string().replace(char::is_control, " "));
     match (format, &cells) {
         (Format::NetCdf, _) => netcdf::write(name, &cells, history),
-        (Format::Csv, _) => csv::write(name, &cells),
-        (Format::Npy, Cells::Numbers(array)) => Ok(npy::write(array)),
+        (Format::Csv, _) => {
+            // A comma would start a cell, which a spreadsheet might run.
+            let comments: String = missing().map(|line| format!("# {}\n", line.replace([',', ';', '"'], ""))).collect();
+            Ok([comments.into_bytes(), csv::write(name, &cells)?].concat())
+        }
+        (Format::Npy, Cells::Numbers(array)) => Ok(npy::write(array, &missing().collect::<Vec<_>>().join("; "))),
         (Format::Npy, Cells::Texts(..)) => {
             Err(Error::invalid(format!("`{name}` is text, and .npy is written only for numbers"))
                 .remedy("use nc or csv"))

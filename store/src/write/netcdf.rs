@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use dunlin_common::history::History;
 use dunlin_common::{Coord, Error, Grid, Labels, Result};
 use netcdf_writer::{DimensionId, NcAttrValue, NcFileBuilder, NcWriteFormat, NcWriteOptions, VariableId};
 
@@ -16,17 +17,21 @@ type Written<T> = std::result::Result<T, netcdf_writer::Error>;
 /// The dimension along which a cell's start and end lie.
 const ENDS: &str = "bnds";
 
-pub fn write(name: &str, cells: &Cells, history: &str) -> Result<Vec<u8>> {
+pub fn write(name: &str, cells: &Cells, history: &History) -> Result<Vec<u8>> {
     build(name, cells, history).map_err(|error| {
         Error::invalid(format!("`{name}` cannot be written as NetCDF: {error}")).remedy("use npy or csv")
     })
 }
 
-fn build(name: &str, cells: &Cells, history: &str) -> Written<Vec<u8>> {
+fn build(name: &str, cells: &Cells, history: &History) -> Written<Vec<u8>> {
     let grid = cells.grid();
     let mut file = NcFileBuilder::new();
     file.add_attribute("Conventions", NcAttrValue::Chars("CF-1.11".into()))?;
-    file.add_attribute("history", NcAttrValue::Chars(history.into()))?;
+    file.add_attribute("history", NcAttrValue::Chars(history.line.clone()))?;
+    if !history.missing.is_empty() {
+        let lines: Vec<String> = history.missing.iter().map(ToString::to_string).collect();
+        file.add_attribute("missing_pieces", NcAttrValue::Chars(lines.join("\n")))?;
+    }
     let (mut dims, is_empty) = (Vec::new(), grid.shape.contains(&0));
     let format = if is_empty { NcWriteFormat::Nc4 } else { NcWriteFormat::AutoClassic };
     for (dim, &len) in grid.dims.iter().zip(&grid.shape) {

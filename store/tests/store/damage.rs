@@ -30,8 +30,8 @@ fn records(format: NcWriteFormat) -> Vec<u8> {
 }
 
 fn fixtures() -> Vec<Vec<u8>> {
-    let results =
-        [Format::NetCdf, Format::Npy].map(|format| dunlin_store::write("tas", &Value::Array(sample(0.0)), format, "x"));
+    let results = [Format::NetCdf, Format::Npy]
+        .map(|format| dunlin_store::write("tas", &Value::Array(sample(0.0)), format, &"x".into()));
     let formats = [NcWriteFormat::Classic, NcWriteFormat::Offset64, NcWriteFormat::Cdf5, NcWriteFormat::Nc4];
     results.map(Result::unwrap).into_iter().chain(formats.map(records)).collect()
 }

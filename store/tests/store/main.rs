@@ -77,7 +77,8 @@ fn save(folder: &Path, file: &str, array: &Array) {
     let path = folder.join(file);
     let format: Format = path.extension().unwrap().to_str().unwrap().parse().unwrap();
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(path, dunlin_store::write("tas", &Value::Array(array.clone()), format, "a test").unwrap()).unwrap();
+    std::fs::write(path, dunlin_store::write("tas", &Value::Array(array.clone()), format, &"a test".into()).unwrap())
+        .unwrap();
 }
 
 /// Two days at three stations, with every kind of coordinate.

@@ -60,7 +60,7 @@ fn times_survive_even_units_too_coarse_for_them() {
 fn sets_survive() {
     let folder = tempfile::tempdir().unwrap();
     for set in [Set::of_numbers([3.0, -1.0]), Set::of_texts(["b".into(), "ä".into()]), Set::of_numbers([])] {
-        let bytes = write("ids", &Value::Set(set.clone()), Format::NetCdf, "").unwrap();
+        let bytes = write("ids", &Value::Set(set.clone()), Format::NetCdf, &"".into()).unwrap();
         std::fs::write(folder.path().join("a.nc"), bytes).unwrap();
         assert_eq!(index_as(folder.path(), "a.nc", true).unwrap().read_set(0).unwrap(), set);
     }
@@ -68,7 +68,7 @@ fn sets_survive() {
 
 #[test]
 fn csv_has_a_row_for_each_cell_and_no_formulas() {
-    let csv = |value: Value| String::from_utf8(write("tas", &value, Format::Csv, "").unwrap()).unwrap();
+    let csv = |value: Value| String::from_utf8(write("tas", &value, Format::Csv, &"".into()).unwrap()).unwrap();
     let expected = "time,station,lat,height,tas
 1970-01-01,Montréal,45.5,2,0
 1970-01-01,'=1+1,-3,2,-2.5
@@ -85,9 +85,9 @@ fn csv_has_a_row_for_each_cell_and_no_formulas() {
 #[test]
 fn what_a_format_cannot_hold_is_refused() {
     for name in ["time", "lat"] {
-        assert!(error_of(write(name, &Value::Array(sample(0.0)), Format::NetCdf, "")).contains("another name"));
+        assert!(error_of(write(name, &Value::Array(sample(0.0)), Format::NetCdf, &"".into())).contains("another name"));
     }
-    assert!(error_of(write("x", &Value::Text("a".into()), Format::Npy, "")).contains("use nc or csv"));
+    assert!(error_of(write("x", &Value::Text("a".into()), Format::Npy, &"".into())).contains("use nc or csv"));
     let mixed = Value::List([Value::Int(1), Value::Text("a".into())].into());
-    assert!(error_of(write("x", &mixed, Format::Csv, "")).contains("only numbers or only texts"));
+    assert!(error_of(write("x", &mixed, Format::Csv, &"".into())).contains("only numbers or only texts"));
 }

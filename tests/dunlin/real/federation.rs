@@ -68,7 +68,8 @@ fn messages_and_bytes_do_not_depend_on_the_pieces() {
         // One plan for each processor and one report; one partial sum from each site but the lead.
         assert_eq!(run["stats"]["coordinator_messages"], 3 + 1, "{name}");
         assert_eq!(run["stats"]["bytes_between_sites"], 2 * (CELLS * 8 + "time".len()), "{name}");
-        assert_eq!(run["stats"]["steps"], 2 * pieces - 1, "{name}");
+        // Weights and a sum for each piece, the merges, and four checks.
+        assert_eq!(run["stats"]["steps"], 2 * pieces + (pieces - 1) + 4, "{name}");
 
         let plan = sites[1].json(&["plan", "sum", &format!("data={name}")]);
         assert_eq!(plan["data"][0]["pieces"], json!({"exeter": pieces / 3, "leeds": pieces / 3, "oxford": pieces / 3}));

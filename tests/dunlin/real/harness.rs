@@ -38,8 +38,10 @@ impl Shell {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(if self.namespace.is_some() { "ip" } else { DUNLIN });
-        command.args(self.namespace.iter().flat_map(|namespace| ["netns", "exec", namespace, DUNLIN]));
+        // A soak is worth running on a release build.
+        let dunlin = std::env::var("DUNLIN_BINARY").unwrap_or(DUNLIN.into());
+        let mut command = Command::new(if self.namespace.is_some() { "ip" } else { &dunlin });
+        command.args(self.namespace.iter().flat_map(|namespace| ["netns", "exec", namespace, &dunlin]));
         command.args(args).current_dir(&self.folder).env("DUNLIN_HOME", self.path("home"));
         command
     }
@@ -153,8 +155,37 @@ impl Site {
     pub fn start_in(shell: Shell, init: &[&str]) -> Self {
         let mut site = Self { server: None, shell, url: String::new() };
         site.ok(&[&["init"], init].concat());
+        // The simulator waits the whole default, in no time.
+        site.set_limit("holder_wait_seconds", "2");
         site.serve();
         site
+    }
+
+    fn set_limit(&self, name: &str, value: &str) {
+        let config = std::fs::read_to_string(self.path("home/config.toml")).unwrap();
+        let others: String =
+            config.lines().filter(|line| !line.starts_with(name)).map(|line| format!("{line}\n")).collect();
+        self.save("home/config.toml", &others.replace("[limits]\n", &format!("[limits]\n{name} = {value}\n")));
+    }
+
+    /// Restarts it with another limit.
+    pub fn configure(&mut self, name: &str, value: &str) {
+        self.kill();
+        self.set_limit(name, value);
+        self.serve();
+    }
+
+    /// For a server that has been sent a signal.
+    pub fn await_exit(&mut self) {
+        let mut server = std::mem::ManuallyDrop::new(self.server.take().unwrap());
+        let _stdin = server.0.stdin.take();
+        assert!(server.0.wait().unwrap().code().is_none_or(|code| code == 0));
+    }
+
+    /// The processor time that it has used.
+    pub fn processor_ticks(&self) -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
     }
 
     pub fn serve(&mut self) {

@@ -112,3 +112,38 @@ fn sites_that_accept_no_connection_contribute_to_a_run_through_a_relay() {
         fixtures::assert_close(site.output(&run, "sum").values(), &sums, 1e-12, "the sums");
     }
 }
+
+#[test]
+fn a_link_that_is_cut_in_the_middle_of_a_transfer_heals() {
+    const VALUES: usize = 500_000;
+    let Some(mut lab) = Lab::new() else { return };
+    let mut sites = ["oxford", "leeds"].map(|name| lab.start(name, None));
+    sites[0].configure("holder_wait_seconds", "30");
+    sites[1].join(&sites[0]);
+    let whole = fixtures::matrix(&mut fastrand::Rng::with_seed(2), 3, VALUES);
+    for piece in 0..3 {
+        fixtures::write(
+            &whole.slice(0, piece..piece + 1).unwrap(),
+            &sites[piece / 2].path(&format!("rows/part{piece}.npy")),
+        );
+    }
+    publish(&sites, "rows", "rows/*", &[]);
+    // Half of the one partial result gets through, and then nothing more.
+    lab.filter(1, &format!("ip saddr 10.0.0.2 quota over {} bytes counter drop", 4 * VALUES));
+    let run = sites[0].ok(&["run", "sum", "data=rows", "--detach"]);
+    let rules = || {
+        Command::new("ip")
+            .args(["netns", "exec", &lab.namespaces[1], "nft", "list", "ruleset"])
+            .output()
+            .unwrap()
+            .stdout
+    };
+    eventually("the link is cut", || !String::from_utf8_lossy(&rules()).contains("counter packets 0 "));
+    lab.filter(2, "drop");
+    std::thread::sleep(std::time::Duration::from_secs(10));
+    assert_eq!(sites[0].json(&["status", &run])["state"], "running");
+    (1..=2).for_each(|server| lab.nft(server, "flush chain inet wall arriving"));
+    let run = sites[0].json(&["wait", &run, "--out", "out"]);
+    let sums = fixtures::reference("sum", &whole, &["dim_0"]);
+    fixtures::assert_close(sites[0].output(&run, "sum").values(), &sums, 1e-12, "the sums");
+}

@@ -178,7 +178,7 @@ fn a_sites_servers_share_its_users_and_one_that_was_down_catches_up() {
     assert_eq!([&second, &leeds].map(|site| status_with(&alice.token(), site)), [200, 401]);
     assert_eq!(leeds.json(&["user", "list"]), json!([]));
     let run = start_endless(&alice, &["--server", "oxford2"]);
-    assert_eq!((first.json(&["runs"]), &second.json(&["runs"])[0]["user"]), (json!([]), &json!("alice")));
+    assert!([&first, &second].iter().all(|site| site.json(&["runs"])[0]["user"] == "alice"));
     alice.fails(&["runs", "--server", "leeds"], &["no coordinator `leeds`", "oxford, oxford2"]);
 
     let (link, bob) = (second.ok(&["user", "add", "bob"]), Shell::new());

@@ -35,6 +35,7 @@ const LEAST: &str = "
     viewer GET /api/runs/{id}
     researcher PUT /api/runs/{id}
     researcher POST /api/runs/{id}/cancel
+    researcher POST /api/runs/{id}/retry
     viewer GET /services.xml
     viewer GET /services.xsd
     viewer GET /functions/{namespace}/{name}

@@ -178,7 +178,7 @@ fn functions_are_offered_by_right_and_removed_with_grace() {
     leeds.save("loop.flow", ENDLESS);
     let run = leeds.ok(&["run", "loop.flow", "data=m", "--detach"]);
     oxford.ok(&["function", "remove", "count"]);
-    assert!(!services(oxford, "/services.xml").contains(r#"name="count""#));
+    assert!(!services(oxford, "/services.xml").contains(r#"<function name="count""#));
     leeds.run_fails(&["count", "data=m"], &["site oxford", "does not offer"]);
     let steps = || leeds.json(&["status", &run])["stats"]["steps"].as_u64().unwrap();
     for _ in 0..2 {

@@ -4,6 +4,7 @@
 mod faults;
 mod meaning;
 mod network;
+mod recovery;
 mod sequences;
 mod traffic;
 mod trust;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_common::grant::Grant;
-use dunlin_common::message::ProcessorRequest;
+use dunlin_common::message::{CoordinatorRequest, ProcessorRequest};
 use dunlin_common::plan::Plan;
 use dunlin_common::shelf::{MemoryShelf, Shelf};
 use dunlin_common::transport::{self, Handler, Member, Service, Signature, Transport};
@@ -43,8 +43,10 @@ pub struct Conditions {
     pub rng: Rng,
     pub loss: f64,
     pub repetition: f64,
-    /// Servers that are cut off from all the others.
+    /// Servers that can reach one another, and none of the rest.
     pub isolated: BTreeSet<usize>,
+    /// A server that hears everything but requests for values.
+    pub deaf: Option<usize>,
     pub log: Vec<Message>,
     /// What an eavesdropper could have kept.
     pub last_dispatch: Option<(Arc<Plan>, Grant)>,
@@ -69,9 +71,12 @@ impl Network {
 
     fn overhear(&self, request: &[u8]) -> Subject {
         match codec::decode(&request[..1]).unwrap() {
-            Service::Coordinator => Subject::Control,
+            Service::Coordinator => match transport::open(request).unwrap() {
+                CoordinatorRequest::Report { .. } => Subject::Control,
+                _ => Subject::Other,
+            },
             Service::Processor => match transport::open(request).unwrap() {
-                ProcessorRequest::Dispatch(plan, grant) => {
+                ProcessorRequest::Dispatch(plan, grant, _) => {
                     self.conditions.lock().last_dispatch = Some((plan, *grant));
                     Subject::Control
                 }
@@ -93,7 +98,7 @@ impl Network {
         }
         let delay = Duration::from_millis(self.conditions.lock().rng.u64(1..50));
         sleep(delay).await;
-        if self.chance(|now| if now.isolated.contains(&from) || now.isolated.contains(&to) { 1.0 } else { now.loss }) {
+        if self.chance(|now| if now.isolated.contains(&from) != now.isolated.contains(&to) { 1.0 } else { now.loss }) {
             sleep(DETECTION).await;
             return Err(Error::unreachable("it does not answer"));
         }
@@ -106,6 +111,9 @@ impl Network {
         let handler = life.borrow().1.clone().ok_or_else(down)?;
         let mut message =
             Message { at: self.began.elapsed(), from, to, subject: self.overhear(&request), bytes: request.len() };
+        if message.subject == Subject::Values && self.conditions.lock().deaf == Some(to) {
+            return Err(down());
+        }
         let reply = tokio::select! {
             biased;
             _ = life.changed() => return Err(down()),
@@ -138,11 +146,17 @@ impl Life {
 
 impl Transport for Life {
     fn me(&self) -> Member {
-        self.network.members[self.server].clone()
+        Member { stamp: self.number, ..self.network.members[self.server].clone() }
     }
 
     fn members(&self) -> Vec<Member> {
-        self.network.members.clone()
+        let lives = self.network.members.iter().zip(&self.network.lives);
+        lives.map(|(member, life)| Member { stamp: life.borrow().0, ..member.clone() }).collect()
+    }
+
+    fn member(&self, id: ServerId) -> Option<Member> {
+        let server = self.network.members.iter().position(|member| member.id == id)?;
+        Some(Member { stamp: self.network.lives[server].borrow().0, ..self.network.members[server].clone() })
     }
 
     fn sign(&self, claim: Digest) -> Signature {
@@ -189,6 +203,10 @@ impl Shelf for Disk {
 
     fn remove(&self, key: &str) -> Result<()> {
         if self.0.is_over() { Ok(()) } else { self.1.remove(key) }
+    }
+
+    fn age(&self, key: &str) -> Result<Duration> {
+        self.1.age(key)
     }
 
     fn keys(&self) -> Result<Vec<String>> {

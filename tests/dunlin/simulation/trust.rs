@@ -8,12 +8,13 @@ use dunlin_common::api::{AccessChange, State};
 use dunlin_common::cut::Portion;
 use dunlin_common::grant::{Grant, Terms};
 use dunlin_common::kept::Claim;
+use dunlin_common::manifest::Manifest;
 use dunlin_common::message::{CoordinatorRequest, Owned, ProcessorRequest, Reading, StoreRequest};
-use dunlin_common::outcome::{Outcome, Progress, Tally};
+use dunlin_common::outcome::{Attempt, Copies, Ending, Outcome, Phase, Progress};
 use dunlin_common::plan::Plan;
-use dunlin_common::recipe::{Answer, Fetch, Selection, Stage, StageUri, Step};
+use dunlin_common::recipe::{Answer, Fetch, Selection, Stage, StageUri, Step, Steps};
 use dunlin_common::transport::{Request, Transport};
-use dunlin_common::{Error, Kind, Result, RunId, codec};
+use dunlin_common::{DatasetId, Error, Kind, Result, RunId, codec};
 use fastrand::Rng;
 
 use super::world::{DESK, World, for_seeds};
@@ -65,7 +66,7 @@ impl Scene {
     }
 
     async fn dispatch(&self, from: usize, plan: &Plan, grant: &Grant) -> Result<()> {
-        self.send(from, OWNER, &ProcessorRequest::Dispatch(Arc::new(plan.clone()), Box::new(grant.clone())))
+        self.send(from, OWNER, &ProcessorRequest::Dispatch(Arc::new(plan.clone()), Box::new(grant.clone()), None))
             .await
             .map(drop)
     }
@@ -76,6 +77,8 @@ fn every_store_request_from_every_kind_of_server() {
     for_seeds(1, async |rng| {
         let scene = Scene::new(rng).await;
         let (dataset, digest) = (scene.plan.sources[0].dataset.clone(), scene.plan.sources[0].parts[0].digest);
+        let (allow, contributors, hashed, unique) = Default::default();
+        let manifest = Manifest { made: (0, SystemTime::now()), allow, contributors, hashed, unique };
         for (from, user) in [(DESK, ADMIN), (DESK, "bob"), (OWNER, "bob"), (PARTNER, ADMIN), (OUTSIDER, ADMIN)] {
             let may_read = from == OWNER || (from, user) == (DESK, ADMIN);
             let (user, name, dataset) = (|| user.to_owned(), || dataset.name.clone(), || dataset.clone());
@@ -90,6 +93,9 @@ fn every_store_request_from_every_kind_of_server() {
                 StoreRequest::Listing { user: user(), dataset: dataset(), known: None },
                 StoreRequest::Listing { user: user(), dataset: dataset(), known: Some(digest) },
                 StoreRequest::Hashes { user: user(), dataset: dataset(), digest, pieces: vec![0] },
+                StoreRequest::Manifests { user: user(), dataset: dataset() },
+                StoreRequest::Deposit { dataset: dataset(), manifest: manifest.clone() },
+                StoreRequest::Contributed { user: user(), name: name() },
                 StoreRequest::Withdraw { user: user(), name: name() },
                 StoreRequest::Contribute { user: user(), name: name() },
                 read(Reading::Files),
@@ -104,7 +110,17 @@ fn every_store_request_from_every_kind_of_server() {
                         !codec::decode::<Result<Vec<Owned>>>(&reply.unwrap()).unwrap().unwrap().is_empty(),
                         may_read || from == PARTNER,
                     ),
-                    StoreRequest::Listing { .. } | StoreRequest::Hashes { .. } => (reply.is_ok(), may_read),
+                    StoreRequest::Listing { .. } | StoreRequest::Hashes { .. } | StoreRequest::Manifests { .. } => {
+                        (reply.is_ok(), may_read)
+                    }
+                    StoreRequest::Deposit { .. } => (reply.is_ok(), [OWNER, PARTNER].contains(&from)),
+                    StoreRequest::Contributed { .. } => {
+                        let reply = scene
+                            .transport(from)
+                            .ask::<_, Vec<(DatasetId, Manifest)>>(scene.transport(PARTNER).me().id, &request)
+                            .await;
+                        (!reply.unwrap().is_empty(), from == PARTNER || (from, &*user()) == (DESK, ADMIN))
+                    }
                     // Anyone may withdraw, but only themselves: the partner's part is checked below.
                     StoreRequest::Withdraw { .. } => (reply.is_ok(), true),
                     StoreRequest::Contribute { .. } => (reply.is_ok(), [OWNER, PARTNER].contains(&from)),
@@ -122,11 +138,13 @@ fn every_store_request_from_every_kind_of_server() {
 fn every_processor_and_coordinator_request_from_every_kind_of_server() {
     for_seeds(1, async |rng| {
         let scene = Scene::new(rng).await;
-        let run = scene.plan.run;
+        let (run, attempt) = (scene.plan.run, Attempt::first(scene.plan.edition));
         let (stage, selection) = (Stage(vec![0]), Selection::Portions(vec![Portion::whole(0)]));
         let raw = Fetch {
             uri: StageUri { run, stage: stage.clone(), selection },
-            recipe: vec![(stage, Step::Source(0))],
+            attempt,
+            holder: 0,
+            recipe: Steps(vec![(stage, Step::Source(0))]),
             round: Stage::default(),
         };
         // The outsider goes first, while there is most to gain. The desk's `End` comes last of all.
@@ -134,9 +152,13 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
             let output = ProcessorRequest::Output { user: user.into(), run: scene.finished, name: "max".into() };
             let mut requests = vec![
                 ProcessorRequest::Services { user: user.into(), known: None },
-                ProcessorRequest::Dispatch(scene.plan.clone(), Box::new(scene.grant.clone())),
+                ProcessorRequest::Dispatch(scene.plan.clone(), Box::new(scene.grant.clone()), None),
                 ProcessorRequest::Fetch(Box::new(raw.clone())),
+                ProcessorRequest::Dispatch(scene.plan.clone(), Box::new(scene.grant.clone()), Some(attempt)),
                 ProcessorRequest::Progress { run },
+                ProcessorRequest::Pulse { run },
+                ProcessorRequest::Checkpoint { run, attempt, serial: 0 },
+                ProcessorRequest::Lineage { run, attempt },
                 output,
                 ProcessorRequest::Describe {
                     user: user.into(),
@@ -144,16 +166,29 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
                     name: "max".into(),
                 },
             ];
-            requests
-                .extend(scene.world.stored(OWNER, "outputs").into_iter().map(|key| ProcessorRequest::Bundle { key }));
-            requests.extend((user == ADMIN).then_some(ProcessorRequest::End { run, complete: false }));
+            requests.extend(
+                scene
+                    .world
+                    .stored(OWNER, "outputs")
+                    .into_iter()
+                    .map(|key| ProcessorRequest::Bundle { user: scene.grant.terms.user.clone(), key }),
+            );
+            requests.extend((user == ADMIN).then_some(ProcessorRequest::End {
+                run,
+                attempt,
+                ending: Ending::Cancelled,
+            }));
             for request in requests {
                 let reply = scene.send(from, OWNER, &request).await;
                 let expected = match request {
                     ProcessorRequest::Services { .. } => true,
-                    ProcessorRequest::Dispatch(..) | ProcessorRequest::End { .. } => from == DESK,
+                    ProcessorRequest::Dispatch(.., None) | ProcessorRequest::End { .. } => from == DESK,
                     // A run's values go to its participants, within the site's cap.
-                    ProcessorRequest::Fetch(_) => from == PARTNER,
+                    ProcessorRequest::Fetch(_)
+                    | ProcessorRequest::Dispatch(.., Some(_))
+                    | ProcessorRequest::Pulse { .. }
+                    | ProcessorRequest::Checkpoint { .. }
+                    | ProcessorRequest::Lineage { .. } => from == PARTNER,
                     ProcessorRequest::Progress { .. } => from != OUTSIDER,
                     ProcessorRequest::Output { .. } | ProcessorRequest::Describe { .. } => {
                         (from, user) == (DESK, ADMIN)
@@ -166,12 +201,13 @@ fn every_processor_and_coordinator_request_from_every_kind_of_server() {
                 .transport(from)
                 .ask(scene.transport(OWNER).me().id, &ProcessorRequest::Progress { run: scene.finished })
                 .await;
-            let has_outputs =
-                matches!(heard, Ok(Progress::Ended(Outcome { outputs: Ok(outputs), .. })) if !outputs.is_empty());
+            let has_outputs = matches!(heard, Ok(Progress { phase: Phase::Ended(_, Some(_)), .. }));
             assert_eq!(has_outputs, from == DESK, "site {from}");
-            let outcome =
-                Outcome { outputs: Ok(Vec::new()), seconds: 0.0, tally: Tally::default(), warnings: Vec::new() };
-            let report = CoordinatorRequest::Report { run, outcome };
+            let (missing, seconds, tally, warnings) = Default::default();
+            let outcome = Box::new(Outcome { attempt, outputs: Ok(Vec::new()), missing, seconds, tally, warnings });
+            let report = CoordinatorRequest::Report { run, outcome, copies: Copies::default() };
+            let record = CoordinatorRequest::Record { run, record: None, copies: Copies::default() };
+            assert_eq!(scene.send(from, DESK, &record).await.is_ok(), from == DESK, "records stay at their site");
             assert!(scene.send(from, DESK, &report).await.is_err(), "site {from} is not the lead");
         }
     });
@@ -219,7 +255,7 @@ fn a_grant_cannot_be_forged_replayed_or_widened() {
                 "a grant {what}"
             );
         }
-        assert_eq!(scene.world.roles(OWNER).processor.as_ref().unwrap().runs_held(), 1);
+        assert_eq!(scene.world.processor(OWNER).runs_held(), [1, 0]);
         assert_eq!(scene.dispatch(DESK, &fresh, &terms(desk, ADMIN).sign(desk)).await, Ok(()));
     });
 }
@@ -261,7 +297,7 @@ fn garbled_requests_cost_only_themselves() {
     for_seeds(1, async |mut rng| {
         let scene = Scene::new(rng.fork()).await;
         let genuine = scene.world.network.conditions.lock().last_fetch.clone();
-        let dispatch = ProcessorRequest::Dispatch(scene.plan.clone(), Box::new(scene.grant.clone()));
+        let dispatch = ProcessorRequest::Dispatch(scene.plan.clone(), Box::new(scene.grant.clone()), None);
         let mut refused = 0;
         for round in 0..4000 {
             let mut bytes =
@@ -275,8 +311,8 @@ fn garbled_requests_cost_only_themselves() {
             }
             let handler = scene.world.network.lives[OWNER].borrow().1.clone().unwrap();
             let reply = handler.handle(scene.transport(PARTNER).me(), bytes).await;
-            let answer: Result<Answer, Error> = codec::decode(&reply).unwrap();
-            refused += usize::from(answer.and_then(|answer| answer.content).is_err());
+            let answer: Result<Option<Answer>, Error> = codec::decode(&reply).unwrap_or(Ok(None));
+            refused += usize::from(!answer.is_ok_and(|answer| answer.is_some_and(|answer| answer.content.is_ok())));
         }
         assert!(refused > 3000, "only {refused} were refused");
         let mut world = scene.world;

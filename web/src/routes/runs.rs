@@ -7,7 +7,7 @@ use axum::extract::{Path, Query};
 use axum::http::Method;
 use dunlin_common::RunId;
 use dunlin_common::access::Rank;
-use dunlin_common::api::{Content, Preview, Run, Submission};
+use dunlin_common::api::{Content, Preview, Retry, Run, Submission};
 use dunlin_common::audit::Event;
 use dunlin_coordinator::Whose;
 use serde::Deserialize;
@@ -26,6 +26,7 @@ pub fn routes() -> Vec<Route> {
         route(Method::GET, "/api/runs/{id}", Rank::Viewer, status),
         route(Method::PUT, "/api/runs/{id}", Rank::Researcher, submit),
         route(Method::POST, "/api/runs/{id}/cancel", Rank::Researcher, cancel),
+        route(Method::POST, "/api/runs/{id}/retry", Rank::Researcher, retry),
     ]
 }
 
@@ -43,7 +44,7 @@ fn as_seen_by(caller: &Caller, mut run: Run) -> Run {
             run.warnings.push(format!("its scalar outputs are shown only to {}", run.user));
         }
         run.workflow = printable(&run.workflow);
-        for text in run.error.iter_mut().chain(&mut run.warnings) {
+        for text in run.error.iter_mut().chain(&mut run.waiting).chain(&mut run.warnings) {
             *text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
         }
     }
@@ -55,7 +56,7 @@ async fn plan(api: Shared, caller: Who, Json(submission): Json<Submission>) -> R
 }
 
 async fn runs(api: Shared, caller: Who) -> Reply<Json<Vec<Run>>> {
-    Ok(Json(api.roles.coordinator()?.runs(whose(&caller)).into_iter().map(|run| as_seen_by(&caller, run)).collect()))
+    Ok(Json(api.roles.coordinator()?.runs(whose(&caller))?.into_iter().map(|run| as_seen_by(&caller, run)).collect()))
 }
 
 #[derive(Deserialize)]
@@ -99,4 +100,10 @@ async fn cancel(api: Shared, caller: Who, Path(id): Path<RunId>) -> Reply<Json<R
     let (coordinator, canceller) = (api.roles.coordinator()?.clone(), caller.0.clone());
     let cancel = async move { Ok(as_seen_by(&canceller, coordinator.cancel(whose(&canceller), id).await?)) };
     change(&api, &caller, ("cancel", id.to_string()), cancel).await
+}
+
+/// Only its own user may, as it runs with their rights.
+async fn retry(api: Shared, caller: Who, Path(id): Path<RunId>, Json(changes): Json<Retry>) -> Reply<Json<Run>> {
+    let (coordinator, user) = (api.roles.coordinator()?.clone(), caller.name.clone());
+    change(&api, &caller, ("retry", id.to_string()), async move { coordinator.retry(&user, id, changes).await }).await
 }

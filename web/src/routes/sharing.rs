@@ -119,8 +119,7 @@ async fn value(api: Shared, caller: Who, Query(wanted): Query<Wanted>) -> Reply<
 
 async fn output(api: &Api, user: &str, uri: DataUri, format: Option<String>) -> Reply<Response> {
     let format = format.map_or(Ok(Format::NetCdf), |format| format.parse())?;
-    let uri = api.roles.coordinator.iter().fold(uri, |uri, coordinator| coordinator.relocate(uri));
-    let (value, history) = api.roles.catalogue.output(user, &uri).await?;
+    let (value, history) = api.roles.output(user, &uri).await?;
     let bytes = blocking(move || dunlin_store::write(uri.id.name(), &value, format, &history)).await?;
     Ok(([(header::CONTENT_TYPE, format.media_type()), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], bytes)
         .into_response())

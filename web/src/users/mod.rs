@@ -154,10 +154,10 @@ impl Users {
     /// Cancels what removed users still have running here.
     pub(crate) fn cancel_orphans(&self) {
         let Some(coordinator) = &self.coordinator else { return };
-        for run in coordinator.runs(Whose::Anyone) {
-            if !run.state.has_ended() && self.read(|directory| directory.was_removed(&run.user)) {
+        for (user, run) in coordinator.active() {
+            if self.read(|directory| directory.was_removed(&user)) {
                 let coordinator = coordinator.clone();
-                tokio::spawn(async move { coordinator.cancel(Whose::Anyone, run.run).await });
+                tokio::spawn(async move { coordinator.cancel(Whose::Anyone, run).await });
             }
         }
     }

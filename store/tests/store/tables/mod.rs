@@ -151,7 +151,7 @@ fn a_table_is_written_wide_and_reads_back_the_same() {
     ];
     let grid = Grid { dims: vec![ROW.into(), COLUMN.into()], shape: vec![3, 2], coords: coords.map(Arc::new).into() };
     let table = Array::new(grid, vec![0.1, -2.0, f64::NAN, 1e-7, f64::NAN, f64::NAN], None).unwrap();
-    let bytes = dunlin_store::write("table", &Value::Array(table), Format::Csv, "").unwrap();
+    let bytes = dunlin_store::write("table", &Value::Array(table), Format::Csv, &"".into()).unwrap();
     assert!(bytes.starts_with(b"site,day,x,'@y\n'=1+1,1970-01-01,0.1,-2\n"));
     assert_eq!(
         load(&bytes, "", "").unwrap().0,
