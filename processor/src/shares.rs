@@ -1,9 +1,11 @@
 //! Decides whose work gets the cores next. The user who has had least goes first.
 //!
-//! A lane is a pool of threads. Small runs have one to themselves, so they never queue behind large
-//! ones. A task that will not stop keeps its lane, and the others move on to a new one, which leaves
-//! the sharing to the operating system.
+//! A lane is a pool of threads, lent to one run at a time: a pool's threads take up one another's work,
+//! so a run that shared one with an endless task would never end either. Small runs are counted apart
+//! from large ones, so they never queue behind them. A task that will not stop is no longer counted,
+//! which leaves the sharing to the operating system.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -14,7 +16,7 @@ use dunlin_common::access::User;
 const SMALL_BYTES_MAX: usize = 32 << 20;
 const SMALL_TIME_MAX: Duration = Duration::from_millis(250);
 
-/// After this long a task has its lane to itself. When memory is short, a new lane comes later.
+/// After this long a task no longer holds up others. When memory is short, that comes later.
 pub const OVERDUE_SMALL: Duration = Duration::from_millis(250);
 const OVERDUE: Duration = Duration::from_secs(1);
 const OVERDUE_WHEN_PRESSED: Duration = Duration::from_secs(10);
@@ -80,35 +82,30 @@ impl<T> Shares<T> {
 
     /// A task that may start now. With memory `is_pressed`, large runs go one at a time, oldest first.
     pub fn next(&mut self, now: Instant, is_pressed: bool) -> Option<(Seat, T)> {
+        let limit = if is_pressed { OVERDUE_WHEN_PRESSED } else { OVERDUE };
+        let (overdue, timely): (Vec<&Seat>, Vec<&Seat>) =
+            self.running.iter().partition(|seat| now - seat.since > if seat.is_small { OVERDUE_SMALL } else { limit });
         let (at, lane, is_small) = [true, false].into_iter().find_map(|is_small| {
-            let factor = if is_small { 2 } else { 1 };
-            let is_overdue = |seat: &&Seat| {
-                let limit = if is_pressed { OVERDUE_WHEN_PRESSED } else { OVERDUE };
-                now - seat.since > if seat.is_small { OVERDUE_SMALL } else { limit }
-            };
-            let seats = |lane: usize| self.running.iter().filter(move |seat| seat.lane == lane);
-            let lanes = || 0..LANES_MAX * factor;
-            let is_open = |lane: &usize| {
-                seats(*lane).next().is_some()
-                    && seats(*lane).all(|seat| seat.is_small == is_small && !is_overdue(&seat))
-            };
-            let room = if is_pressed && !is_small { 1 } else { self.threads };
-            let lane = match lanes().find(is_open) {
-                Some(lane) => Some(lane).filter(|&lane| seats(lane).count() < room),
-                None => lanes().find(|&lane| seats(lane).next().is_none()),
-            }?;
-            let clogged: Vec<(usize, &User)> =
-                self.running.iter().filter(is_overdue).map(|seat| (seat.lane, &seat.claimant.user)).collect();
-            let hogs = |user: &User| {
-                !clogged.is_empty()
-                    && (0..2 * LANES_MAX).filter(|&lane| clogged.contains(&(lane, user))).count()
-                        >= USERS_LANES_MAX * factor
+            let (factor, is_alone) = (if is_small { 2 } else { 1 }, is_pressed && !is_small);
+            let room = if is_alone { 1 } else { self.threads };
+            if timely.iter().filter(|seat| seat.is_small == is_small).count() >= room {
+                return None;
+            }
+            let free = (0..LANES_MAX * factor).find(|&lane| self.running.iter().all(|seat| seat.lane != lane));
+            let lane_for = |claimant: &Arc<Claimant>| {
+                let mut own = self.running.iter().filter(|seat| Arc::ptr_eq(&seat.claimant, claimant));
+                if let Some(first) = own.next() {
+                    return (own.count() + 1 < self.threads).then_some(first.lane);
+                }
+                let clogged = overdue.iter().filter(|seat| seat.claimant.user == claimant.user);
+                let clogged: BTreeSet<usize> = clogged.map(|seat| seat.lane).collect();
+                free.filter(|_| clogged.len() < USERS_LANES_MAX * factor)
             };
             let waiting = self.queue.iter().map(|(claimant, _)| claimant).enumerate();
-            let eligible = waiting.filter(|(_, claimant)| claimant.is_small() == is_small && !hogs(&claimant.user));
-            let rank =
-                |claimant: &Claimant| ((is_pressed && !is_small).then_some(claimant.since), self.lead(&claimant.user));
-            eligible.min_by_key(|(_, claimant)| rank(claimant)).map(|(at, _)| (at, lane, is_small))
+            let waiting = waiting.filter(|(_, claimant)| claimant.is_small() == is_small);
+            let eligible = waiting.filter_map(|(at, claimant)| Some((at, lane_for(claimant)?, claimant)));
+            let first = eligible.min_by_key(|(.., claimant)| (is_alone.then_some(claimant.since), self.lead(&claimant.user)));
+            first.map(|(at, lane, _)| (at, lane, is_small))
         })?;
         let (claimant, task) = self.queue.remove(at);
         // Whoever was away meanwhile has saved up nothing.
@@ -172,12 +169,20 @@ mod tests {
             started += std::iter::from_fn(|| shares.next(now, false)).count();
             now += 2 * OVERDUE;
         }
-        assert_eq!(started, 2 * USERS_LANES_MAX);
+        assert_eq!(started, USERS_LANES_MAX);
         shares.submit(claimant("other", LARGE), "large");
         shares.submit(claimant("hog", 1000), "small");
         let next: Vec<_> =
             std::iter::from_fn(|| shares.next(now, false)).map(|(seat, task)| (seat.lane, task)).collect();
         assert_eq!(next, [(2, "small"), (3, "large")]);
+    }
+
+    #[test]
+    fn a_lane_serves_one_run_at_a_time() {
+        let (mut shares, now, first) = (Shares::new(4), Instant::now(), claimant("a", 1000));
+        [first.clone(), claimant("a", 1000), first].into_iter().for_each(|run| shares.submit(run, ()));
+        let lanes: Vec<_> = std::iter::from_fn(|| shares.next(now, false)).map(|(seat, ())| seat.lane).collect();
+        assert_eq!(lanes, [0, 1, 0]);
     }
 
     #[test]
