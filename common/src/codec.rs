@@ -72,9 +72,81 @@ pub mod floats {
     }
 }
 
+/// Encodes a coordinate's numbers as runs of even steps, where that is shorter and gives the same bits.
+/// Otherwise a long time axis would make a plan larger than the partial results.
+pub mod steps {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Plain(#[serde(with = "super::floats")] Vec<f64>);
+
+    /// Neighbours take turns to step, as the starts and ends of bounds do. The count's type bounds
+    /// what a forged message can make its reader allocate.
+    #[derive(Serialize, Deserialize)]
+    struct Run {
+        first: [f64; 2],
+        step: f64,
+        count: u8,
+    }
+
+    impl Run {
+        fn numbers(&self) -> impl Iterator<Item = f64> {
+            (0..self.count).map(|at| self.first[usize::from(at % 2)] + f64::from(at / 2) * self.step)
+        }
+
+        fn leading(numbers: &[f64]) -> Option<Self> {
+            let &[a, b, c] = numbers.first_chunk()?;
+            let longest = Self { first: [a, b], step: c - a, count: u8::MAX - 1 };
+            let is_exact = |(made, given): &(f64, &f64)| made.is_finite() && made.to_bits() == given.to_bits();
+            let count = longest.numbers().zip(numbers).take_while(is_exact).count();
+            (count > 3).then_some(Self { count: count as u8, ..longest })
+        }
+    }
+
+    pub fn serialize<S: Serializer>(mut rest: &[f64], serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut parts, mut plain) = (Vec::new(), Vec::new());
+        while let Some(&next) = rest.first() {
+            if let Some(run) = Run::leading(rest) {
+                rest = &rest[usize::from(run.count)..];
+                parts.push((Plain(std::mem::take(&mut plain)), run));
+            } else {
+                plain.push(next);
+                rest = &rest[1..];
+            }
+        }
+        (parts, Plain(plain)).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<f64>, D::Error> {
+        let (parts, Plain(rest)) = <(Vec<(Plain, Run)>, Plain)>::deserialize(deserializer)?;
+        let count: usize = parts.iter().map(|(plain, run)| plain.0.len() + usize::from(run.count)).sum();
+        let mut numbers = Vec::with_capacity(count + rest.len());
+        parts.iter().for_each(|(plain, run)| numbers.extend(plain.0.iter().copied().chain(run.numbers())));
+        numbers.extend(rest);
+        Ok(numbers)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn even_steps_are_short_and_all_numbers_keep_their_bits() {
+        #[derive(Serialize, serde::Deserialize)]
+        struct Axis(#[serde(with = "steps")] Vec<f64>);
+
+        let bits = |numbers: &[f64]| numbers.iter().map(|number| number.to_bits()).collect::<Vec<_>>();
+        let days: Vec<f64> = (0..9999).map(|day| 43_200.0 + 86_400.0 * f64::from(day)).collect();
+        let bounds: Vec<f64> = days.iter().flat_map(|noon| [noon - 43_200.0, noon + 43_200.0]).collect();
+        let tenths: Vec<f64> = (0..999).map(|tenth| f64::from(tenth) / 10.0).collect();
+        let odd = vec![0.0, 0.0, 0.0, 0.0, -0.0, f64::NAN, f64::INFINITY, 1.0, 2.0];
+        for (numbers, bytes_each) in [(days, 0.11), (bounds, 0.11), (tenths, 8.01), (odd, 8.0)] {
+            let encoded = encode(&Axis(numbers.clone()));
+            assert!(encoded.len() as f64 <= bytes_each * numbers.len() as f64, "{}", encoded.len());
+            assert_eq!(bits(&decode::<Axis>(&encoded).unwrap().0), bits(&numbers));
+        }
+    }
 
     #[test]
     fn a_forged_length_is_refused_before_it_is_allocated() {

@@ -11,7 +11,7 @@ use crate::{codec, grid, units};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Labels {
-    Numbers(#[serde(with = "codec::floats")] Vec<f64>),
+    Numbers(#[serde(with = "codec::steps")] Vec<f64>),
     Texts(Vec<String>),
     /// Row numbers, for a dimension along which pieces without coordinates were joined.
     Positions(Range<usize>),
@@ -28,7 +28,7 @@ pub struct Coord {
     /// Set for times, whose labels are then seconds since 1970 in this calendar.
     pub calendar: Option<Calendar>,
     /// For a time with at most one dimension: empty, or each label's start and end in turn.
-    #[serde(with = "codec::floats")]
+    #[serde(with = "codec::steps")]
     pub bounds: Vec<f64>,
     /// Text attributes to write back, such as `units` (for a time, as its file had them).
     pub attrs: Vec<(String, String)>,
