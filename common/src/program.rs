@@ -261,6 +261,12 @@ impl Op {
 }
 
 impl Program {
+    /// Whether it may bring whole pieces to the lead.
+    pub fn gathers(&self) -> bool {
+        self.inputs.iter().any(|(_, kind)| matches!(kind, Type::Array | Type::Set))
+            || self.blocks.iter().flat_map(|block| &block.ops).any(|op| matches!(op.kind, OpKind::Gather(_)))
+    }
+
     pub fn entry(&self) -> BlockId {
         self.blocks.len() - 1
     }

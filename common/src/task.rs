@@ -1,5 +1,6 @@
-//! Keeps slow work off the threads that answer the network.
+//! Keeps slow work off the threads that answer the network, and starts work before it is needed.
 
+use futures::FutureExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{Error, Result};
@@ -14,5 +15,14 @@ pub fn in_place<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
         _ => work(),
+    }
+}
+
+/// Awaits `needed`, and meanwhile gets on with what is likely to be needed next, without waiting for that.
+pub async fn with_head_start<T>(needed: impl Future<Output = T>, likely: impl Future) -> T {
+    tokio::select! {
+        biased;
+        value = needed => value,
+        value = likely.then(|_| std::future::pending()) => value,
     }
 }

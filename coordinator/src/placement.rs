@@ -18,16 +18,18 @@ pub struct Placement {
     /// With a holder for every piece.
     pub sources: Vec<Arc<Source>>,
     pub holders: Vec<Vec<ServerId>>,
-    /// Whoever has the most pieces comes first and leads, so that the fewest values move.
+    /// The first leads.
     pub processors: Vec<Member>,
 }
 
-/// The `unfit` take no part, for the reasons given.
+/// The `unfit` take no part, for the reasons given. If this server has pieces it leads, which saves
+/// a round trip and a copy of the result. Otherwise, and if the run `gathers`, whoever has most does.
 pub fn place<'a>(
     sources: impl Iterator<Item = &'a Arc<Source>>,
     me: &Member,
     members: &[Member],
     unfit: &BTreeMap<ServerId, Error>,
+    gathers: bool,
 ) -> Result<Placement> {
     let mut holders: Vec<Vec<ServerId>> = Vec::new();
     let mut sources: Vec<Source> =
@@ -45,7 +47,7 @@ pub fn place<'a>(
     }
     let mut processors: Vec<Member> =
         members.iter().filter(|member| shares.contains_key(&member.id)).cloned().collect();
-    processors.sort_by_key(|processor| Reverse(shares[&processor.id]));
+    processors.sort_by_key(|Member { id, .. }| Reverse((*id == me.id && shares[id] > 0 && !gathers, shares[id])));
 
     let mut order: Vec<usize> = (0..holders.len()).collect();
     order.sort_by_cached_key(|&holder| processors.iter().position(|processor| processor.id == holders[holder][0]));

@@ -14,9 +14,11 @@ use dunlin_common::plan::{self, Argument, PartRef, Plan};
 use dunlin_common::program::Type;
 use dunlin_common::select::Condition;
 use dunlin_common::services::{Function, Services};
+use dunlin_common::task::with_head_start;
 use dunlin_common::transport::Member;
 use dunlin_common::{Error, Result, RunId, ServerId, Value, naming, text};
 use dunlin_language::{Param, Source};
+use futures::FutureExt;
 use futures::future::join_all;
 
 use crate::catalogue::{Catalogue, Coverage};
@@ -99,18 +101,23 @@ pub async fn plan(catalogue: &Catalogue, order: Order<'_>) -> Result<Planned> {
     let Order { user, run, submission, edition, coordinators, patience, time_limit } = order;
     let source = workflow_source(submission)?;
     let params = dunlin_language::signature(&source).map(|signature| signature.params).unwrap_or_default();
-    let bindings = bind(catalogue, user, &params, submission).await;
+    let describe = |processor: Member| async move { catalogue.services(&processor, user).await }.boxed().shared();
+    let likely = catalogue.likely_processors(user, submission.arguments.values());
+    let mut asked: BTreeMap<_, _> = likely.into_iter().map(|one| (one.id, describe(one))).collect();
+    let early: Vec<_> = asked.values().cloned().collect();
+    let bindings = with_head_start(bind(catalogue, user, &params, submission), join_all(early)).await;
     let (me, members) = (catalogue.transport.me(), catalogue.transport.members());
     // Mistakes in the workflow are shown first, whatever is wrong with its data.
     let fitted = bindings.as_ref().map_or(&[][..], |bindings| &bindings.sources);
     let given: Vec<&str> = submission.arguments.keys().map(String::as_str).collect();
-    let mut unfit = BTreeMap::new();
+    let (mut unfit, mut gathers) = (BTreeMap::new(), false);
     // A processor that cannot take part matters only where no other has its pieces.
     let (Placement { sources, holders, processors }, documents, program, used) = loop {
-        let placed = placement::place(fitted.iter().map(|fitted| &fitted.source), &me, &members, &unfit);
+        let placed = placement::place(fitted.iter().map(|fitted| &fitted.source), &me, &members, &unfit, gathers);
         let placed = placed.map_err(|error| bindings.as_ref().err().cloned().unwrap_or(error))?;
         let (known, mut documents) = (unfit.len(), BTreeMap::new());
-        let answers = join_all(placed.processors.iter().map(|processor| catalogue.services(processor, user))).await;
+        let ask = |one: &Member| asked.entry(one.id).or_insert_with(|| describe(one.clone())).clone();
+        let answers = join_all(placed.processors.iter().map(ask).collect::<Vec<_>>()).await;
         for (Member { id, .. }, answer) in placed.processors.iter().zip(answers) {
             answer.map_or_else(|error| _ = unfit.insert(*id, error), |services| _ = documents.insert(*id, services));
         }
@@ -121,6 +128,10 @@ pub async fn plan(catalogue: &Catalogue, order: Order<'_>) -> Result<Planned> {
         let offered: BTreeMap<String, &Function> = all.map(|function| (function.full_name(), function)).collect();
         let program =
             dunlin_language::compile(&source, &given, &offered.values().copied().cloned().collect::<Vec<_>>())?;
+        if !gathers && program.gathers() {
+            gathers = true;
+            continue;
+        }
         let used: Vec<Function> = program.functions.iter().map(|name| offered[name].clone()).collect();
         let lacks = |one: &Member| check_offers(one, &documents[&one.id], &used).err().map(|error| (one.id, error));
         unfit.extend(placed.processors.iter().filter_map(lacks));

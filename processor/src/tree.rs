@@ -44,18 +44,24 @@ impl Job {
     /// What this processor and its helpers have for each piece, leaving out those they add nothing to.
     pub async fn partials(&self, recipe: &Arc<Recipe>, pieces: &[usize], helpers: &[Holder]) -> Result<Vec<Value>> {
         let tree = recipe.as_tree()?;
-        let members_at = |piece: usize, team: &[Holder]| -> Vec<usize> {
-            tree.grouping.members[piece]
-                .iter()
-                .copied()
-                .filter(|&member| team.contains(&tree.input.cut.holder(member)))
-                .collect()
-        };
         let teams = self.teams(helpers);
-        let contribution = |team: &[Holder]| {
-            let shares = pieces.iter().enumerate().map(|(index, &piece)| (index, (piece, members_at(piece, team))));
-            let (indexes, shares): (Vec<usize>, Vec<Members>) =
-                shares.filter(|(_, (_, members))| !members.is_empty()).unzip();
+        let mut team_of = vec![None; self.run.plan.holders.len()];
+        teams.iter().enumerate().for_each(|(nth, team)| team.iter().for_each(|&holder| team_of[holder] = Some(nth)));
+        let mut shares: Vec<Vec<(usize, Members)>> = vec![Vec::new(); teams.len()];
+        for (index, &piece) in pieces.iter().enumerate() {
+            for &member in &tree.grouping.members[piece] {
+                let Some(team) = team_of[tree.input.cut.holder(member)] else { continue };
+                match shares[team].last_mut().filter(|(last, _)| *last == index) {
+                    Some((_, (_, members))) => members.push(member),
+                    None => shares[team].push((index, (piece, vec![member]))),
+                }
+            }
+        }
+        // In the order of the data, so that the bits do not depend on which site leads.
+        let mut teams: Vec<_> = teams.into_iter().zip(shares).collect();
+        teams.sort_by_key(|(_, shares)| shares.first().map(|(index, (_, members))| (*index, members[0])));
+        let contribution = |(team, shares): (Vec<Holder>, Vec<(usize, Members)>)| {
+            let (indexes, shares): (Vec<usize>, Vec<Members>) = shares.into_iter().unzip();
             let (asked, helpers) = (team[0], team[1..].to_vec());
             async move {
                 let values = if asked == self.me {
@@ -67,7 +73,7 @@ impl Job {
                 Ok(indexes.into_iter().zip(values))
             }
         };
-        let contributions: Vec<_> = teams.iter().map(|team| contribution(team)).collect();
+        let contributions: Vec<_> = teams.into_iter().map(contribution).collect();
         let parts: Vec<(usize, Value)> = all(contributions).await?.into_iter().flatten().collect();
         let piles = self.pile_up(recipe, vec![Pile::default(); pieces.len()], parts).await?;
         self.settle(recipe, piles).await

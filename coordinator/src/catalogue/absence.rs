@@ -22,13 +22,26 @@ use crate::fit::Fitted;
 pub const RETURN_PATIENCE: Duration = Duration::from_millis(300);
 
 /// What a run may do without, and what it has to be told.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Coverage {
     is_partial: bool,
     sites: Vec<ServerId>,
     pub warnings: Vec<String>,
     pub missing: Vec<Missing>,
     pub listings: BTreeMap<(DatasetId, ServerId), Arc<Listing>>,
+}
+
+impl Coverage {
+    /// With the same leeway, and nothing to tell yet.
+    pub(super) fn blank(&self) -> Self {
+        Self { is_partial: self.is_partial, sites: self.sites.clone(), ..Self::default() }
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
+        self.warnings.extend(other.warnings);
+        self.missing.extend(other.missing);
+        self.listings.extend(other.listings);
+    }
 }
 
 impl Catalogue {

@@ -6,18 +6,21 @@ mod describe;
 mod functions;
 mod results;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_common::history::History;
 use dunlin_common::ids::{DataId, DataUri};
+use dunlin_common::kept::Named;
 use dunlin_common::manifest::Manifest;
 use dunlin_common::message::{Owned, ProcessorRequest, StoreRequest};
 use dunlin_common::packed::Packed;
 use dunlin_common::services::Services;
+use dunlin_common::task::with_head_start;
 use dunlin_common::transport::{Member, Role, Transport};
 use dunlin_common::{DatasetId, Digest, Error, Kind, Result, ServerId, Value, naming, text};
+use futures::FutureExt;
 use futures::future::join_all;
 use parking_lot::Mutex;
 
@@ -37,6 +40,8 @@ pub struct Catalogue {
     pub(crate) transport: Arc<dyn Transport>,
     /// What each owner last told each user.
     owned: Mutex<BTreeMap<(ServerId, String), Vec<Owned>>>,
+    /// What each user's names last meant. It only says whom to ask early; every run asks again.
+    meanings: Mutex<BTreeMap<(String, String), Found>>,
     listings: Mutex<BTreeMap<(DatasetId, ServerId), Known>>,
     /// Each data set as it was last fitted.
     assemblies: Mutex<BTreeMap<Fit, Arc<Assembly>>>,
@@ -47,6 +52,7 @@ pub struct Catalogue {
 /// A data set, whether all its parts are there, and whether its lost files are left out.
 type Fit = (DatasetId, [bool; 2]);
 
+#[derive(Clone)]
 struct Found {
     owner: Member,
     entry: Owned,
@@ -55,6 +61,10 @@ struct Found {
 }
 
 impl Found {
+    fn has_parts_of(&self, other: &Self) -> bool {
+        self.id() == other.id() && self.entry.contributors == other.entry.contributors
+    }
+
     fn id(&self) -> DatasetId {
         DatasetId { owner: self.owner.id, name: self.entry.name.clone() }
     }
@@ -73,6 +83,7 @@ impl Catalogue {
         Arc::new(Self {
             transport,
             owned: Mutex::default(),
+            meanings: Mutex::default(),
             listings: Mutex::default(),
             assemblies: Mutex::default(),
             services: Mutex::default(),
@@ -252,17 +263,43 @@ impl Catalogue {
 
     /// Every piece of a data set, fitted together, or the reason why there can be no such answer.
     pub(crate) async fn resolve(&self, name: &str, user: &str, coverage: &mut Coverage) -> Result<Arc<Fitted>> {
-        let (fitted, history) = match self.fit_own_output(name, user).await? {
-            Some(own) => own,
-            None => match self.find_data(name, user, &mut coverage.warnings).await? {
-                Data::Files(found) => return self.cover(&found, user, coverage).await,
-                Data::Output(output) => {
-                    self.fit_output(output.named.lead, output.named.claim, output.named.output, user).await?
-                }
-            },
+        if let Some((fitted, history)) = self.fit_own_output(name, user).await? {
+            coverage.missing.extend(history.missing);
+            return Ok(fitted);
+        }
+        let key = (user.to_owned(), name.to_owned());
+        let (guess, blank) = (self.meanings.lock().get(&key).cloned(), coverage.blank());
+        let cover = |found: Found| {
+            let mut coverage = blank.clone();
+            async move { self.cover(&found, user, &mut coverage).await.map(|fitted| (fitted, coverage)) }
         };
-        coverage.missing.extend(history.missing);
-        Ok(fitted)
+        let early = guess.clone().map(|guess| cover(guess).boxed().shared());
+        let data = with_head_start(self.find_data(name, user, &mut coverage.warnings), join_all(early.clone())).await;
+        match data.inspect_err(|_| _ = self.meanings.lock().remove(&key))? {
+            Data::Files(found) => {
+                self.meanings.lock().insert(key, Found::clone(&found));
+                let (fitted, own) = match early.filter(|_| guess.is_some_and(|guess| guess.has_parts_of(&found))) {
+                    Some(early) => early.await?,
+                    None => cover(*found).await?,
+                };
+                coverage.extend(own);
+                Ok(fitted)
+            }
+            Data::Output(output) => {
+                let Named { lead, claim, output, .. } = output.named;
+                let (fitted, history) = self.fit_output(lead, claim, output, user).await?;
+                coverage.missing.extend(history.missing);
+                Ok(fitted)
+            }
+        }
+    }
+
+    /// The processors at the sites that had the data of these names when the user last gave them.
+    pub(crate) fn likely_processors<'a>(&self, user: &str, names: impl Iterator<Item = &'a String>) -> Vec<Member> {
+        let meant = |name: &String| self.meanings.lock().get(&(user.to_owned(), name.clone())).cloned();
+        let stores = names.filter_map(meant).flat_map(|found| found.entry.contributors);
+        let sites: BTreeSet<ServerId> = stores.filter_map(|id| Some(self.transport.member(id)?.site)).collect();
+        self.playing(Role::Processor).into_iter().filter(|one| one.alive && sites.contains(&one.site)).collect()
     }
 
     /// An output from wherever it is held, and how it was made.

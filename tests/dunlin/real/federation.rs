@@ -258,7 +258,8 @@ fn a_block_at_the_coordinator_ends_its_runs_at_that_server() {
 fn outputs_follow_a_lead_that_changes_its_address() {
     let mut sites = federation();
     deal_rows(&sites);
-    let run = sites[0].run(&["count", "data=rows"]);
+    sites[0].save("gathers.flow", "workflow w(data: array) { return (count: count(data, \"dim_0\")) }");
+    let run = sites[0].run(&["gathers.flow", "data=rows"]);
     sites[2].kill();
     sites[2].serve_elsewhere();
     let uri = || {

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use dunlin_common::RunId;
+use dunlin_common::access::ADMIN;
+use dunlin_common::ids::DataUri;
+
 use super::network::Subject;
 use super::world::{DESK, World, for_seeds};
 use crate::fixtures::{self, assert_close, reference};
@@ -111,4 +115,46 @@ fn timing_changes_no_bit_of_an_answer() {
         world.output(&run, "std").await.values().iter().map(|value| value.to_bits()).collect::<Vec<_>>()
     });
     assert!(answers.iter().all(|bits| *bits == answers[0]));
+}
+
+#[test]
+#[ignore = "prints figures"]
+fn soak_a_thousand_sites() {
+    for_seeds(1, async |mut rng| {
+        let cube = fixtures::cube(&mut rng, [1000, 20, 30], 0.0);
+        let pieces = fixtures::split(&mut rng, &cube, 0, 1000);
+        let mut world = World::new(rng, 1000);
+        world.deal("tas", "nc", &pieces, |_, number| number).await;
+        world.take_log();
+        let run = world.run("sum", &[("data", "site001/tas")]).await;
+        let log = world.take_log();
+        assert_close(world.output(&run, "sum").await.values(), &reference("sum", &cube, &["time"]), 1e-12, "the sum");
+        let values = || log.iter().filter(|message| message.subject == Subject::Values);
+        let asker = |site: &usize| values().find(|message| message.to == *site).map(|message| message.from);
+        let depth = (1..=1000).map(|site| std::iter::successors(asker(&site), asker).count()).max().unwrap();
+        let fan_in = (1..=1000).map(|site| values().filter(|message| message.from == site).count()).max().unwrap();
+        let plans = log.iter().filter(|message| message.subject == Subject::Control && message.from == DESK);
+        let plan_bytes: usize = plans.map(|message| message.bytes).sum();
+        println!("{} partial results, {depth} deep, at most {fan_in} to a site; {plan_bytes} bytes of plans", values().count());
+    });
+}
+
+#[test]
+fn a_site_that_has_pieces_leads_its_own_runs_to_the_same_bits() {
+    for_seeds(3, async |mut rng| {
+        let cube = fixtures::cube(&mut rng, [40, 3, 3], 0.1);
+        let pieces = fixtures::split(&mut rng, &cube, 0, 17);
+        let mut world = World::new(rng, 4);
+        world.deal("tas", "nc", &pieces, |_, number| number % 4).await;
+        let mut answers = Vec::new();
+        for site in 0..=4 {
+            let (coordinator, id) = (world.roles(site).coordinator().unwrap(), RunId::from_u128(site as u128));
+            let run = coordinator.submit(ADMIN, id, World::submission("std", &[("data", "tas")])).await.unwrap();
+            let uri: DataUri = world.wait_at(site, &run).await.outputs["std"].uri.parse().unwrap();
+            assert_eq!(uri.url, format!("http://site{:03}", site.max(1)));
+            let (value, _) = world.roles(site).output(ADMIN, &uri).await.unwrap();
+            answers.push(value.array().unwrap().values().iter().map(|value| value.to_bits()).collect::<Vec<_>>());
+        }
+        assert!(answers.iter().all(|bits| *bits == answers[0]));
+    });
 }
