@@ -3,7 +3,6 @@
 import argparse
 import json
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from compare import PEERS, ROOT, Site, print_header, print_row, serve
+from compare import ROOT, Site, isolate, median_seconds, print_header, print_row, publish, serve
 from ensemble import SITES, VARIABLES, make
 
 Data = dict[str, xr.DataArray]
@@ -93,17 +92,6 @@ ANALYSES = {
         eof,
     ),
 }
-
-
-def median_seconds(run: Callable[[], object], runs: int) -> float:
-    """After an untimed run."""
-    seconds = []
-    for _ in range(runs + 1):
-        time.sleep(0.3)
-        began = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds[1:])
 
 
 def open_ensemble(folder: Path, name: str) -> xr.DataArray:
@@ -187,10 +175,7 @@ def main() -> None:
         for site in sites[1:]:
             site.dunlin("join", sites[0].dunlin("invite"))
         for name in VARIABLES:
-            for site in sites:
-                rules = ["--allow", "federation", *(["--contributors", "federation"] if site is sites[0] else [])]
-                files = folder / site.home.name / "{member}" / f"{name}_*.nc"
-                site.dunlin("publish", f"{SITES[0]}/{name}", files, *rules)
+            publish(sites, name, [folder / site / "{member}" / f"{name}_*.nc" for site in SITES])
         print_header("Analysis", "Dunlin, s", "Peak MB", *([] if args.alone else ["xarray with Dask, s", "Ratio"]))
         for name in args.analyses:
             seconds, peak, answer = time_dunlin(ANALYSES[name], sites, scratch, args.runs)
@@ -207,6 +192,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.path.append(str(PEERS))
-    __import__("isolate").enter()
+    isolate()
     main()

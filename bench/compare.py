@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -11,10 +12,11 @@ import time
 import urllib.parse
 import urllib.request
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT.parent / "shared" / "bench"
 DUNLIN = ROOT / "target" / "release" / "dunlin"
 PEER_NAMES = {"dask": "Dask", "ray": "Ray", "cdo": "CDO", "numpy": "numpy pool"}
+ALL_ROLES = "coordinator,store,processor"
 WAYS = ("command", "HTTP", "local files")
 
 
@@ -82,9 +85,11 @@ class Site:
     home: Path
     url: str
     pid: int
+    prefix: Sequence[str]
+    """Puts a command on its host."""
 
     def dunlin(self, *args: str | Path) -> str:
-        return output_of(DUNLIN, "--home", self.home, *args)
+        return output_of(*self.prefix, DUNLIN, "--home", self.home, *args)
 
     def http(self, path: str, body: object = None) -> bytes:
         headers = {"Authorization": f"Bearer {(self.home / 'token').read_text()}", "Content-Type": "application/json"}
@@ -102,14 +107,40 @@ class Site:
 
 
 @contextmanager
-def serve(home: Path) -> Iterator[Site]:
+def serve(home: Path, host: str = "127.0.0.1", prefix: Sequence[str] = (), roles: str = ALL_ROLES) -> Iterator[Site]:
     if not home.exists():
-        output_of(DUNLIN, "--home", home, "init", "--name", home.name)
-    command: list[str | Path] = [DUNLIN, "--home", home, "serve", "--until-stdin-closes"]
+        output_of(
+            *prefix, DUNLIN, "--home", home, "init", "--name", home.name, "--listen", f"{host}:0", "--roles", roles
+        )
+    command: list[str | Path] = [*prefix, DUNLIN, "--home", home, "serve", "--until-stdin-closes"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True) as server:
         assert server.stdout
-        yield Site(home, server.stdout.readline().split()[1], server.pid)
+        yield Site(home, server.stdout.readline().split()[1], server.pid, prefix)
+
+
+def publish(sites: Sequence[Site], name: str, globs: Sequence[Path], *options: str) -> None:
+    """The first site owns the data set."""
+    for site, files in zip(sites, globs, strict=True):
+        rules = ["--allow", "federation", *(["--contributors", "federation"] if site is sites[0] else [])]
+        site.dunlin("publish", f"{sites[0].home.name}/{name}", files, *options, *rules)
+
+
+def median_seconds(run: Callable[[], object], runs: int, untimed: int = 1, pause: float = 0.3) -> float:
+    seconds = []
+    for _ in range(untimed + runs):
+        time.sleep(pause)
+        began = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - began)
+    return statistics.median(seconds[untimed:])
+
+
+def isolate() -> None:
+    """Starts this script again, in a network namespace of its own and with the peers' settings."""
+    sys.path.append(str(PEERS))
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    import_module("isolate").enter()
 
 
 def read_output(report: Any, name: str, folder: Path) -> NDArray[Any]:
@@ -145,13 +176,10 @@ def time_dunlin(name: str, data: Path, scratch: Path, runs: int) -> tuple[dict[s
     with ExitStack() as stack:
         folders = sorted(data.glob("site*"))
         sites = [stack.enter_context(serve(scratch / name / folder.name)) for folder in folders]
-        for site, folder in zip(sites, folders, strict=True):
-            rules = ["--allow", "federation"]
-            if site is sites[0]:
-                rules += ["--contributors", "federation"]
-            else:
-                site.dunlin("join", sites[0].dunlin("invite"))
-            site.dunlin("publish", "site0/data", folder / workload.files, *workload.options, *rules)
+        for site in sites[1:]:
+            site.dunlin("join", sites[0].dunlin("invite"))
+        publish(sites, "data", [folder / workload.files for folder in folders], *workload.options)
+        for site in sites:
             site.forget_peak()
 
         # The last site has the least data, so it is not the lead, and the answer has to be fetched.

@@ -1,46 +1,18 @@
-"""Time a merge, a block and a hundred real servers, and weigh those when idle. Needs root, for a network namespace."""
+"""Time a merge, a block and a hundred real servers, weigh those when idle, and reduce over them."""
 
 import argparse
 import json
-import os
-import sys
+import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from compare import Site, output_of, serve
-
-PATIENCE_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Figure:
-    what: str
-    value: float
-    target: float
-
-
-def report(figures: Iterator[Figure]) -> None:
-    missed = []
-    print("| What | Measured | Limit |\n| --- | --- | --- |")
-    for figure in figures:
-        print(f"| {figure.what} | {figure.value:.2f} | {figure.target} |", flush=True)
-        if figure.value > figure.target:
-            missed.append(f"over the limit: {figure.what}")
-    if missed:
-        raise SystemExit("\n".join(missed))
-
-
-def seconds_until(holds: Callable[[], bool], began: float) -> float:
-    while not holds():
-        if time.perf_counter() - began > PATIENCE_SECONDS:
-            return float("inf")
-        time.sleep(0.01)
-    return time.perf_counter() - began
+import numpy as np
+from compare import Site, isolate, median_seconds, output_of, publish, serve
+from figures import Figure, report, seconds_until
 
 
 def alive(site: Site) -> set[str]:
@@ -106,17 +78,37 @@ def crowd(scratch: Path, servers: int, idle_seconds: float) -> Iterator[Figure]:
         yield Figure("Idle: the largest server, MB", max(site.peak_bytes() for site in sites) / 1e6, 30)
         yield Figure("Idle: the busiest server, % of a core", 100 * busiest / idle_seconds, 0.5)
         yield Figure("Idle: sent by the average server, headers included, kB/s", sent / idle_seconds / 1e3, 2)
+        yield from reduction(scratch, sites)
+
+
+def reduction(scratch: Path, sites: list[Site]) -> Iterator[Figure]:
+    piece = np.random.default_rng(0).integers(0, 100, (10, 96, 144)).astype(float)
+    files = [scratch / f"piece{number}.npy" for number in range(len(sites))]
+    for number, file in enumerate(files):
+        np.save(file, piece + number)
+    publish(sites, "cube", files)
+    seconds = median_seconds(
+        lambda: sites[-1].dunlin("run", "mean", "data=site0/cube", "--out", scratch, "--format", "npy"), 5
+    )
+    np.testing.assert_allclose(np.load(scratch / "mean.npy"), piece.mean(axis=0) + (len(sites) - 1) / 2, rtol=1e-12)
+    yield Figure(f"A mean over all {len(sites)}, seconds", seconds)
+    received = dict.fromkeys((site.pid for site in sites), 0)
+    for sign in (-1, 1):
+        for pid, count in re.findall(r"pid=(\d+),.*\n.*bytes_received:(\d+)", output_of("ss", "-tinpH")):
+            received[int(pid)] += sign * int(count)
+        if sign < 0:
+            sites[-1].dunlin("run", "mean", "data=site0/cube")
+    yield Figure(
+        "The most that one server received for it ÷ a partial result", max(received.values()) / piece[0].nbytes, 10
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", type=int, default=100)
     parser.add_argument("--idle-seconds", type=float, default=60)
-    parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if not args.in_namespace:
-        os.execvp("unshare", ["unshare", "--net", sys.executable, "-B", *sys.argv, "--in-namespace"])
-    output_of("ip", "link", "set", "lo", "up")
+    isolate()
 
     with tempfile.TemporaryDirectory() as scratch:
         report(chain(merge(Path(scratch)), crowd(Path(scratch), args.servers, args.idle_seconds)))

@@ -2,9 +2,7 @@
 
 import argparse
 import os
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -20,7 +18,7 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.csv  # type: ignore[import-untyped]
 import pyarrow.parquet  # type: ignore[import-untyped]
 import zarr
-from compare import DUNLIN, output_of, print_header, print_row
+from compare import DUNLIN, median_seconds, output_of, print_header, print_row
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -195,12 +193,7 @@ def main() -> None:
     args = parser.parse_args()
 
     def seconds(run: Callable[[], object]) -> float:
-        took = []
-        for _ in range(args.runs + 1):
-            began = time.perf_counter()
-            run()
-            took.append(time.perf_counter() - began)
-        return statistics.median(took[1:])
+        return median_seconds(run, args.runs, pause=0)
 
     def compare(name: str, folder: Path, out: Path) -> float:
         form = FORMATS[name]

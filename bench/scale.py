@@ -1,4 +1,4 @@
-"""Time and weigh publishing many small files, a restart and arrivals; and weigh the reduction of one large file."""
+"""Time and weigh publishing many small files, a restart, arrivals, planning, and reducing one large file."""
 
 import argparse
 import json
@@ -9,12 +9,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import netCDF4
 import numpy as np
-from compare import DUNLIN, Site, output_of, serve
-from federation import Figure, report, seconds_until
+from compare import DUNLIN, Site, median_seconds, output_of, publish, serve
+from figures import Figure, report, seconds_until
 
 FORMATS = ("NETCDF4", "NETCDF3_CLASSIC", "npy")
 GRID = (4, 8)
@@ -105,6 +107,29 @@ def many(scratch: Path, form: str, files: int) -> Iterator[Figure]:
             yield Figure(f"{what}: arrivals and runs, peak MB", near.peak_bytes() / 1e6, MEGABYTES_MAX)
 
 
+def planning(scratch: Path, form: str, files: int) -> Iterator[Figure]:
+    """At a server that only coordinates, so that its memory is that of planning alone."""
+    content, what = small_files(scratch, form), f"{files:,} {form} pieces at four sites"
+    with ExitStack() as stack:
+        desk = stack.enter_context(serve(scratch / "desk", roles="coordinator"))
+        sites = [stack.enter_context(serve(scratch / f"site{number}")) for number in range(4)]
+        for number, site in enumerate(sites):
+            site.dunlin("join", desk.dunlin("invite"))
+            (folder := scratch / f"files{number}").mkdir()
+            for day in range(files * number // 4, files * (number + 1) // 4):
+                (folder / f"day{day}.{'npy' if form == 'npy' else 'nc'}").write_bytes(content(day))
+        output_of("sync")
+        publish(sites, "tas", [scratch / f"files{number}" / "*" for number in range(4)])
+        desk.forget_peak()
+        plan = partial(desk.dunlin, "plan", "mean", "data=site0/tas", "--json")
+        yield Figure(f"{what}: the first plan, seconds", median_seconds(plan, 1, untimed=0, pause=5), 1)
+        yield Figure(f"{what}: a later plan, seconds", median_seconds(plan, 3), 1)
+        yield Figure(f"{what}: planning, peak MB", desk.peak_bytes() / 1e6, 500)
+        run = partial(desk.dunlin, "run", "mean", "data=site0/tas", "--out", scratch, "--format", "npy")
+        yield Figure(f"{what}: a mean, seconds", median_seconds(run, 1, untimed=0))
+        np.testing.assert_allclose(np.load(scratch / "mean.npy"), (files - 1) / 2, rtol=1e-12)
+
+
 def peak_of(*command: str | Path) -> int:
     """A command's peak bytes. A child starts from its parent's peak, so that has to be small."""
     weigh = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
@@ -135,6 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, nargs="*", default=[100_000, 10_000])
     parser.add_argument("--gigabytes", type=float, nargs="*", default=[8, 0.8])
+    parser.add_argument("--pieces", type=int, nargs="*", default=[1_000_000, 100_000], help="to plan for")
     parser.add_argument("--formats", choices=FORMATS, nargs="+", default=FORMATS)
     args = parser.parse_args()
 
@@ -142,6 +168,7 @@ def main() -> None:
         # Each case has the folder to itself, as together they would fill a disk.
         scratch = root / "case"
         cases = [many(scratch, form, files) for files in args.files for form in args.formats]
+        cases += [planning(scratch, "NETCDF3_CLASSIC", pieces) for pieces in args.pieces]
         large_forms = [form for form in args.formats if form != "NETCDF3_CLASSIC"]
         for case in cases + [large(scratch, form, size) for size in args.gigabytes for form in large_forms]:
             scratch.mkdir()
