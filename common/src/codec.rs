@@ -64,7 +64,7 @@ pub mod floats {
                 if !bytes.len().is_multiple_of(size_of::<f64>()) {
                     return Err(E::invalid_length(bytes.len(), &self));
                 }
-                Ok(bytemuck::pod_collect_to_vec(bytes))
+                Ok(bytes.as_chunks().0.iter().map(|&number| f64::from_le_bytes(number)).collect())
             }
         }
 

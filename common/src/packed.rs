@@ -1,14 +1,15 @@
 //! Values as they travel and are stored: flat, in postfix order.
 //!
 //! Coordinates that both ends know from the plan go by number, so a partial result on a
-//! curvilinear grid does not drag the grid along with it.
+//! curvilinear grid does not drag the grid along with it. Numbers that repeat go once, as the counts
+//! beside a partial sum mostly do.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::file::File;
-use crate::{Array, Coord, Error, Grid, Labels, Layout, Result, Set, Value, codec};
+use crate::{Array, Coord, Error, Grid, Labels, Layout, Result, Set, Value, codec, grid};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Packed(Vec<Node>);
@@ -21,7 +22,7 @@ enum Node {
     Text(Arc<str>),
     Set(Set),
     File(Arc<str>, Arc<[u8]>),
-    Array { dims: Vec<String>, shape: Vec<usize>, coords: Vec<CoordRef>, units: Option<Arc<str>>, values: Numbers },
+    Array { dims: Vec<String>, shape: Vec<usize>, coords: Vec<CoordRef>, units: Option<Arc<str>>, values: Cells },
     Layout { dims: Vec<String>, shape: Vec<usize>, coords: Vec<CoordRef>, units: Option<Arc<str>> },
     List(usize),
     Record(Vec<Arc<str>>),
@@ -31,6 +32,59 @@ enum Node {
 enum CoordRef {
     Known(usize),
     Inline(Arc<Coord>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Cells {
+    Each(Numbers),
+    /// A number, and how many cells in a row have it.
+    Runs(Vec<(f64, usize)>),
+}
+
+/// On average. Shorter ones save too little.
+const RUN_CELLS_MIN: usize = 8;
+/// Looking for runs is given up once there are this many too many.
+const RUNS_SPARE: usize = 256;
+
+impl Cells {
+    fn of(array: &Array) -> Self {
+        let (mut runs, mut cells) = (Vec::new(), 0);
+        for run in array.values().chunk_by(|a, b| a.to_bits() == b.to_bits()) {
+            cells += run.len();
+            runs.push((run[0], run.len()));
+            if runs.len() > cells / RUN_CELLS_MIN + RUNS_SPARE {
+                break;
+            }
+        }
+        if runs.len() < cells / RUN_CELLS_MIN { Self::Runs(runs) } else { Self::Each(Numbers::Of(array.clone())) }
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Each(numbers) => numbers.as_slice().len(),
+            Self::Runs(runs) => runs.iter().map(|(_, cells)| *cells).fold(0, usize::saturating_add),
+        }
+    }
+
+    fn sent_bytes(&self) -> usize {
+        match self {
+            Self::Each(numbers) => size_of_val(numbers.as_slice()),
+            Self::Runs(runs) => size_of_val(&runs[..]),
+        }
+    }
+
+    fn array(self, grid: Grid, units: Option<Arc<str>>) -> Result<Array> {
+        let len = self.len();
+        match self {
+            Self::Each(Numbers::Of(array)) => Ok(array),
+            Self::Each(Numbers::Decoded(values)) => Array::new(grid, values, units),
+            Self::Runs(runs) => {
+                let mut values = Vec::with_capacity(grid::allocatable(&[len])?);
+                runs.into_iter().for_each(|(number, cells)| values.resize(values.len() + cells, number));
+                Array::new(grid, values, units)
+            }
+        }
+    }
 }
 
 /// Borrowed from an array on the way out and owned on the way in, so neither end copies twice.
@@ -85,7 +139,7 @@ impl Packed {
                 shape: array.grid().shape.clone(),
                 coords: array.grid().coords.iter().map(refer).collect(),
                 units: array.units.clone(),
-                values: Numbers::Of(array.clone()),
+                values: Cells::of(array),
             },
             Value::Layout(Layout { grid, units }) => Node::Layout {
                 dims: grid.dims.clone(),
@@ -109,6 +163,15 @@ impl Packed {
 
     /// The bytes of its numbers and texts, with those of the coordinates that travel with it.
     pub fn value_bytes(&self) -> u64 {
+        self.bytes(|cells| cells.len().saturating_mul(size_of::<f64>()))
+    }
+
+    /// The same, less what repeats.
+    pub fn sent_bytes(&self) -> u64 {
+        self.bytes(Cells::sent_bytes)
+    }
+
+    fn bytes(&self, of_cells: fn(&Cells) -> usize) -> u64 {
         let texts = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
         let labels = |coord: &CoordRef| match coord {
             CoordRef::Known(_) => 0,
@@ -124,13 +187,11 @@ impl Packed {
             Node::File(_, bytes) => bytes.len(),
             Node::Set(Set::Numbers(members)) => size_of_val(&**members),
             Node::Set(Set::Texts(members)) => texts(members),
-            Node::Array { values, coords, .. } => {
-                size_of_val(values.as_slice()) + coords.iter().map(labels).sum::<usize>()
-            }
+            Node::Array { values, coords, .. } => of_cells(values).saturating_add(coords.iter().map(labels).sum()),
             Node::Layout { coords, .. } => coords.iter().map(labels).sum(),
             Node::List(_) | Node::Record(_) => 0,
         });
-        bytes.sum::<usize>() as u64
+        bytes.fold(0, usize::saturating_add) as u64
     }
 
     pub fn unpack(self, known: &[Arc<Coord>]) -> Result<Value> {
@@ -153,11 +214,7 @@ impl Packed {
                 Node::File(name, bytes) => Value::File(File::new(name, bytes)),
                 Node::Set(set) => Value::Set(set),
                 Node::Array { dims, shape, coords, units, values } => {
-                    let grid = grid(dims, shape, coords)?;
-                    Value::Array(match values {
-                        Numbers::Of(array) => array,
-                        Numbers::Decoded(values) => Array::new(grid, values, units)?,
-                    })
+                    Value::Array(values.array(grid(dims, shape, coords)?, units)?)
                 }
                 Node::Layout { dims, shape, coords, units } => {
                     Value::Layout(Layout { grid: grid(dims, shape, coords)?.into(), units })
@@ -174,5 +231,25 @@ impl Packed {
             stack.push(value);
         }
         stack.pop().filter(|_| stack.is_empty()).ok_or_else(malformed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_that_repeat_go_once_and_all_keep_their_bits() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for run_max in [1, 4, 30, 1000] {
+            let mut run = || vec![rng.choice([0.0, -0.0, f64::NAN, 365.0]).unwrap(); rng.usize(1..=run_max)];
+            let values: Vec<f64> = (0..600).flat_map(|_| run()).collect();
+            let grid = Grid { dims: vec!["cell".into()], shape: vec![values.len()], coords: Vec::new() };
+            let packed = Packed::new(&Value::Array(Array::new(grid, values.clone(), None).unwrap()), &[]).unwrap();
+            let encoded = codec::encode(&packed);
+            assert!(encoded.len() < 600 * 8 * 8 && packed.value_bytes() == 8 * values.len() as u64);
+            let array = codec::decode::<Packed>(&encoded).unwrap().unpack(&[]).unwrap().array().unwrap();
+            assert!(array.values().iter().map(|x| x.to_bits()).eq(values.iter().map(|x| x.to_bits())));
+        }
     }
 }

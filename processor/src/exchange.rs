@@ -58,7 +58,7 @@ impl Job {
         run.salvage.warn(answer.warnings);
         let content = answer.content?;
         if site != run.me.site {
-            let bytes_between_sites = sent_bytes + content.values.iter().map(Packed::value_bytes).sum::<u64>();
+            let bytes_between_sites = sent_bytes + content.values.iter().map(Packed::sent_bytes).sum::<u64>();
             run.count(Tally { steps: 0, bytes_between_sites });
         }
         Ok(content.convert(|value| run.charge(value.unpack(&run.known)?))?)
