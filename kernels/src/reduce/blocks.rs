@@ -32,7 +32,7 @@ pub fn volume(region: &[Range<usize>]) -> usize {
 }
 
 /// Lends the thread's buffer. It is taken out meanwhile, as rayon may run another task within.
-fn with_buffer<T>(len: usize, work: impl FnOnce(&mut [f64]) -> T) -> T {
+pub fn with_buffer<T>(len: usize, work: impl FnOnce(&mut [f64]) -> T) -> T {
     thread_local!(static BUFFER: Cell<Vec<f64>> = const { Cell::new(Vec::new()) });
     let mut buffer = BUFFER.take();
     if buffer.len() < len + LINE_VALUES {

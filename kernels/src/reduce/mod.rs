@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use dunlin_common::pieces::PieceReader;
 use dunlin_common::units::Units;
-use dunlin_common::{Array, Error, Grid, Layout, Result, Value};
+use dunlin_common::{Array, Error, Grid, Layout, Result, Value, grid};
 
 use crate::cellwise::Aligned;
 use crate::groups::{self, Groups};
@@ -97,6 +97,14 @@ pub fn reduce_blocks(
             passes.push(pass);
             passes.len() - 1
         }));
+    }
+    let cells = grid::volume(&grid.shape).filter(|cells| *cells > 0);
+    if reader.blocks() == 1 && !passes.is_empty() && passes.iter().all(|pass| Some(pass.cells) == cells && pass.is_plain_total()) {
+        let results = blocks::with_buffer(passes[0].cells, |values| {
+            reader.read(0, values).and_then(|()| reader.finish())?;
+            requests.iter().map(|request| request.finish_lone(values)).collect::<Result<_>>()
+        });
+        return results.map_err(|error| (None, error));
     }
     let tallies = segments::accumulate(&Piece(reader), &grid.shape, &passes).map_err(|error| (None, error))?;
     reader.finish().map_err(|error| (None, error))?;

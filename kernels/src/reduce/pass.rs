@@ -43,6 +43,10 @@ impl PartialEq for Grouped {
 }
 
 impl Pass {
+    pub fn is_plain_total(&self) -> bool {
+        self.kind == Kind::Total && self.grouped.is_none() && self.weights.is_none() && self.edges.is_empty()
+    }
+
     /// From the first to the last cell of the result that a region, which is not empty, touches.
     pub fn reach(&self, region: &[Range<usize>]) -> Range<usize> {
         let last: usize = region.iter().zip(&self.strides).map(|(range, stride)| (range.end - 1) * stride).sum();

@@ -7,7 +7,7 @@ use dunlin_common::units::{self, Units};
 use dunlin_common::{Array, Coord, Error, Grid, Labels, Result, Value, grid};
 
 use super::pass::{Companion, Grouped, Pass};
-use super::rules::{Paired, Spread};
+use super::rules::{Paired, Spread, present};
 use super::tally::{Kind, Tally};
 use super::{Reduction, axes};
 use crate::groups::{self, Groups};
@@ -149,6 +149,21 @@ impl Request {
                 self.array(tallies, &units::product(units, partner), Paired::cross)?,
             ])),
         }
+    }
+
+    /// For a plain total in which each cell has one value, as in a file of one day or one member.
+    pub fn finish_lone(&self, values: &[f64]) -> Result<Value> {
+        let each = |start: usize, part: &mut [f64]| match self.reduction {
+            Reduction::Count => cellwise::apply([&values[start..]], part, &|[x]| present(x, 1.0)),
+            Reduction::Sum => cellwise::apply([&values[start..]], part, &|[x]| present(x, x + 0.0)),
+            _ => cellwise::apply([&values[start..]], part, &|[x]| x + 0.0),
+        };
+        let units = match self.reduction {
+            Reduction::Count => None,
+            Reduction::Sum => units::product(&self.units[0], &None),
+            _ => self.units[0].clone(),
+        };
+        Array::new(self.grid.clone(), cellwise::filled(self.cells, &each), units).map(Value::Array)
     }
 
     fn moments<const N: usize>(

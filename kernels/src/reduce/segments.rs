@@ -14,7 +14,7 @@ const SEGMENTS_MAX: usize = 64;
 /// Segments are few enough that each of their states takes in this many values on average...
 const VALUES_PER_STATE: usize = 32;
 /// ...or that their states together cover the result only this often.
-const RESULT_COPIES: usize = 4;
+const RESULT_COPIES: usize = 2;
 
 /// Blocks that one thread takes in turn, and the cells that they touch in each pass.
 struct Segment<'a> {
