@@ -189,8 +189,8 @@ pub fn read_whole(reader: &dyn PieceReader, Layout { grid, units }: Layout) -> R
 }
 
 fn read_into(reader: &dyn PieceReader, wanted: &[Range<usize>], values: &mut [f64]) -> Result<()> {
-    if reader.blocks() == 1 && reader.region(0) == wanted {
-        return reader.read(0, values);
+    if let Some(stretches) = stretches(reader, wanted, values) {
+        return stretches.into_par_iter().try_for_each(|(block, values)| reader.read(block, values));
     }
     let target = Mutex::new(ArrayViewMutD::from_shape(lengths(wanted), values).expect("allocated for this shape"));
     (0..reader.blocks()).into_par_iter().try_for_each_init(Vec::new, |scratch, block| {
@@ -213,4 +213,24 @@ fn read_into(reader: &dyn PieceReader, wanted: &[Range<usize>], values: &mut [f6
             .assign(&block.slice_each_axis(|at| within(&region, at.axis)));
         Ok(())
     })
+}
+
+/// Each block with its own stretch of `values`, if they lie there end to end and need no copying.
+fn stretches<'a>(
+    reader: &dyn PieceReader,
+    wanted: &[Range<usize>],
+    mut values: &'a mut [f64],
+) -> Option<Vec<(usize, &'a mut [f64])>> {
+    (lengths(wanted) == reader.shape()).then_some(())?;
+    let (shape, mut done) = (reader.shape(), 0);
+    let stretch = |block: usize| {
+        let region = reader.region(block);
+        let start = region.iter().zip(shape).fold(0, |start, (range, len)| start * len + range.start);
+        let mut inner = region.iter().zip(shape).skip_while(|(range, _)| range.len() == 1).skip(1);
+        let len = grid::volume(&lengths(&region)).filter(|len| *len > 0)?;
+        (start == done && inner.all(|(range, len)| range.len() == *len)).then_some(())?;
+        done += len;
+        Some((block, values.split_off_mut(..len)?))
+    };
+    (0..reader.blocks()).map(stretch).collect()
 }

@@ -8,14 +8,17 @@ use dunlin_common::cut::Portion;
 use dunlin_common::plan::Holder;
 use dunlin_common::recipe::{Selection, Stage};
 use dunlin_common::{Result, Value};
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
 use rayon::prelude::*;
 
 use crate::batches::Batches;
 use crate::evaluate::{Job, Supplies};
 use crate::exchange::all;
 use crate::recipe::{Method, Recipe};
+
+const BATCHES_AT_ONCE: usize = 2;
 
 /// What must be at hand before some pieces can be evaluated, by stage.
 #[derive(Default)]
@@ -62,9 +65,20 @@ impl Job {
         consume: impl Fn(S, std::ops::Range<usize>, Vec<Value>) -> F,
     ) -> Result<S> {
         let mut batches = Batches::new(&self.run, recipe, portions.len());
-        while let Some(batch) = batches.next() {
-            let values = self.values(recipe, portions[batch.clone()].to_vec(), self.outlives_round(recipe)).await?;
+        // While one batch is on its way from elsewhere, the cores work on another.
+        let is_remote = |portion: &Portion| recipe.cut.holder(portion.piece) != self.me;
+        let overlaps = recipe.gathers_operands || portions.iter().any(is_remote);
+        // The first goes alone, as it fetches what all of them share.
+        let (mut coming, mut at_once) = (FuturesOrdered::new(), 1);
+        loop {
+            for batch in std::iter::from_fn(|| batches.next()).take(at_once - coming.len()) {
+                let values = self.values(recipe, portions[batch.clone()].to_vec(), self.outlives_round(recipe));
+                coming.push_back(values.map(move |values| (batch, values)));
+            }
+            let Some((batch, values)) = coming.next().await else { break };
+            let values = values?;
             batches.observe(&values);
+            at_once = if overlaps { BATCHES_AT_ONCE } else { 1 };
             state = consume(state, batch, values).await?;
         }
         Ok(state)
