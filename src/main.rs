@@ -1,8 +1,9 @@
 //! The `dunlin` command.
 
-// Servers allocate and free arrays from many threads, where the system allocator is slow.
+mod allocator;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> std::process::ExitCode {
     dunlin::main()
