@@ -50,6 +50,15 @@ impl Labels {
         self.len() == 0
     }
 
+    /// The same for equal labels, and quick to take.
+    pub fn sketch(&self) -> (usize, Option<u64>, Option<&String>) {
+        match self {
+            Self::Numbers(numbers) => (numbers.len(), numbers.first().map(|first| first.to_bits()), None),
+            Self::Texts(texts) => (texts.len(), None, texts.first()),
+            Self::Positions(range) => (range.len(), None, None),
+        }
+    }
+
     pub fn numbers(&self) -> Option<Cow<'_, [f64]>> {
         match self {
             Self::Numbers(numbers) => Some(Cow::Borrowed(numbers)),

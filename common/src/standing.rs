@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::pieces::{Listing, Piece};
-use crate::{Coord, Digest, Labels};
+use crate::{Coord, Digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
@@ -122,16 +122,11 @@ fn append<T>(items: &mut Vec<T>, item: T) -> usize {
 
 /// Adds those that are new, so that memory does not grow by a grid for every arrival. Gives the number of each.
 fn merge_coords(coords: &mut Vec<Arc<Coord>>, fresh: &[Arc<Coord>]) -> Vec<usize> {
-    let sketch = |coord: &Coord| match &coord.labels {
-        Labels::Numbers(numbers) => (numbers.len(), numbers.first().map(|first| first.to_bits()), None),
-        Labels::Texts(texts) => (texts.len(), None, texts.first().cloned()),
-        Labels::Positions(range) => (range.len(), None, None),
-    };
     let mut alike: HashMap<_, Vec<usize>> = HashMap::new();
-    fresh.iter().enumerate().for_each(|(at, coord)| alike.entry(sketch(coord)).or_default().push(at));
+    fresh.iter().enumerate().for_each(|(at, coord)| alike.entry(coord.labels.sketch()).or_default().push(at));
     let mut numbers = vec![None; fresh.len()];
     for (number, coord) in coords.iter().enumerate() {
-        for &at in alike.get(&sketch(coord)).into_iter().flatten().filter(|&&at| fresh[at] == *coord) {
+        for &at in alike.get(&coord.labels.sketch()).into_iter().flatten().filter(|&&at| fresh[at] == *coord) {
             numbers[at] = Some(number);
         }
     }

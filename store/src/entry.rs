@@ -145,13 +145,13 @@ impl Flat {
 
 /// Items in the order in which their keys were first met.
 pub struct Numbered<K, T> {
-    numbers: HashMap<K, usize>,
+    numbers: foldhash::HashMap<K, usize>,
     pub items: Vec<T>,
 }
 
 impl<K, T> Default for Numbered<K, T> {
     fn default() -> Self {
-        Self { numbers: HashMap::new(), items: Vec::new() }
+        Self { numbers: HashMap::default(), items: Vec::new() }
     }
 }
 

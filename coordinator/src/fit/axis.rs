@@ -23,7 +23,7 @@ pub struct Keys {
 impl Keys {
     pub fn new<'a>(files: &[File<'a>], dim: &str, key: impl Fn(&File<'a>) -> Option<&'a Arc<Coord>>) -> Result<Self> {
         let mut keys = Self { coords: Vec::new(), examples: Vec::new(), of_file: Vec::new() };
-        let mut seen: HashMap<*const Coord, usize> = HashMap::new();
+        let mut seen: foldhash::HashMap<*const Coord, usize> = HashMap::default();
         for (index, file) in files.iter().enumerate() {
             let lies_along = |coord: &&Arc<Coord>| {
                 coord.dims.len() == usize::from(file.len(dim).is_some()) && coord.dims.iter().all(|own| own == dim)

@@ -1,13 +1,15 @@
 //! The files of all the parts as one list, and which of them may be copies of one another.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use dunlin_common::options::Holds;
 use dunlin_common::pieces::{Form, Listing, Piece};
 use dunlin_common::{Coord, Digest, Error, Result, codec, text};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 
 use super::Part;
 
@@ -83,17 +85,18 @@ impl fmt::Display for File<'_> {
 }
 
 pub fn base_name(piece: &Piece) -> &str {
-    piece.file.rsplit('/').next().unwrap_or_default()
+    &piece.file[piece.file.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
+}
+
+fn all(parts: &[Part]) -> impl Iterator<Item = File<'_>> {
+    let files =
+        move |at: usize| (0..parts[at].listing.pieces.len()).map(move |number| File { id: (at, number), parts });
+    (0..parts.len()).flat_map(files)
 }
 
 /// By file name with digits as numbers, then by site, then by folder. `replicas` is sorted.
 pub fn in_name_order<'a>(parts: &'a [Part], replicas: &[PieceId]) -> Vec<File<'a>> {
-    let ids = parts
-        .iter()
-        .enumerate()
-        .flat_map(|(index, part)| (0..part.listing.pieces.len()).map(move |number| (index, number)));
-    let mut files: Vec<File<'a>> =
-        ids.filter(|id| replicas.binary_search(id).is_err()).map(|id| File { id, parts }).collect();
+    let mut files: Vec<File<'a>> = all(parts).filter(|file| replicas.binary_search(&file.id).is_err()).collect();
     files.sort_by(by_name);
     files
 }
@@ -105,22 +108,32 @@ pub fn by_name(a: &File<'_>, b: &File<'_>) -> Ordering {
 }
 
 /// Groups of pieces that are replicas if their bytes are the same, each in name order.
-pub fn lookalikes(parts: &[Part]) -> Vec<Vec<PieceId>> {
-    let hashes = |part: &Part| part.listing.coords.iter().map(|coord| Digest::of(&codec::encode(coord))).collect();
-    let coords: Vec<Vec<Digest>> = parts.iter().map(hashes).collect();
+pub fn lookalikes<'a>(parts: &'a [Part]) -> Vec<Vec<PieceId>> {
     let is_along_given = parts.iter().any(|part| !part.listing.along.is_empty());
-    let mut groups: HashMap<_, Vec<PieceId>> =
-        HashMap::with_capacity(parts.first().map_or(0, |part| part.listing.pieces.len()));
-    for file in in_name_order(parts, &[]) {
-        let piece = file.piece();
-        // Where a file's name says which piece it is, another name makes it another piece.
-        let named =
-            is_along_given || file.listing().holds != Holds::Array || !file.coords().any(|coord| coord.is_own());
-        let coords: Vec<&Digest> = piece.coords.iter().filter_map(|&number| coords[file.id.0].get(number)).collect();
-        groups
-            .entry((piece.file_bytes, named.then(|| base_name(piece)), &piece.labels, coords))
-            .or_default()
-            .push(file.id);
+    // Where a file's name says which piece it is, another name makes it another piece.
+    let outside = |file: &File<'a>| {
+        let (piece, is_placed) = (file.piece(), file.coords().any(|coord| coord.is_own()));
+        let named = is_along_given || file.listing().holds != Holds::Array || !is_placed;
+        (piece.file_bytes, named.then(|| base_name(piece)), &piece.labels)
+    };
+    // Most files are told apart by a sketch, which spares encoding their coordinates.
+    let hasher = RandomState::default();
+    let sketch = |file: File<'a>| {
+        let mut sketch = hasher.build_hasher();
+        outside(&file).hash(&mut sketch);
+        file.coords().for_each(|coord| coord.labels.sketch().hash(&mut sketch));
+        (sketch.finish(), file)
+    };
+    let mut sketches: Vec<(u64, File<'a>)> = all(parts).map(sketch).collect();
+    sketches.sort_unstable_by_key(|(sketch, _)| *sketch);
+    let alike = sketches.chunk_by(|a, b| a.0 == b.0).filter(|alike| alike.len() > 1);
+    let mut alike: Vec<File<'a>> = alike.flatten().map(|(_, file)| *file).collect();
+    alike.sort_by(|a, b| by_name(a, b).then(a.id.cmp(&b.id)));
+
+    let (mut groups, mut digests) = (HashMap::<_, Vec<PieceId>>::default(), HashMap::default());
+    for file in alike {
+        let digest = |coord| *digests.entry(Arc::as_ptr(coord)).or_insert_with(|| Digest::of(&codec::encode(coord)));
+        groups.entry((outside(&file), file.coords().map(digest).collect::<Vec<_>>())).or_default().push(file.id);
     }
     let mut groups: Vec<_> = groups.into_values().filter(|group| group.len() > 1).collect();
     groups.sort_unstable();

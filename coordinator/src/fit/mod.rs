@@ -226,10 +226,14 @@ impl<'a> Layout<'a> {
     }
 
     fn into_fitted(self, dataset: DatasetId, parts: &[Part]) -> Fitted {
-        let tiles = self.shares.iter().map(|share| self.tile(share, parts)).collect();
-        let (grid, units) = (Arc::new(self.grid), self.files[0].form().units.as_deref().map(Arc::from));
-        let source = Source { grid, units, holds: self.holds, columns: self.columns, ..Source::empty(dataset) };
-        Fitted::new(source, tiles, self.warnings)
+        let is_cut = |&(at, &axis): &(usize, &usize)| {
+            self.shares.iter().any(|share| share.window[at].len() != self.grid.shape[axis])
+        };
+        let along = self.along.iter().enumerate().filter(is_cut).map(|(_, &axis)| axis).collect();
+        let (grid, units) = (Arc::new(self.grid.clone()), self.files[0].form().units.as_deref().map(Arc::from));
+        let source =
+            Source { grid, units, along, holds: self.holds, columns: self.columns.clone(), ..Source::empty(dataset) };
+        Fitted::pack(source, self.shares.iter().map(|share| self.tile(share, parts)), self.warnings.clone())
     }
 }
 

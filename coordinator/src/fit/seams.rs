@@ -1,6 +1,5 @@
 //! Looks along the time axis for gaps, and for periods that two files hold in part.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_common::{Coord, Error, Result, text};
@@ -18,7 +17,7 @@ pub struct Seams<'a> {
     /// From each time to the next.
     steps: Vec<f64>,
     /// By the step that leads from one to the other: the file before, and the file after.
-    files: BTreeMap<usize, [usize; 2]>,
+    files: Vec<Option<[usize; 2]>>,
 }
 
 impl<'a> Seams<'a> {
@@ -28,13 +27,13 @@ impl<'a> Seams<'a> {
         let axis = layout.along.iter().copied().chain(0..layout.dimensions.len()).find(is_time)?;
         let coord = layout.dimensions[axis].coord.as_ref()?;
         let steps: Vec<f64> = coord.middles()?.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let mut files = BTreeMap::new();
+        let mut files = vec![None; steps.len()];
         if let Some(at) = layout.along.iter().position(|&along| along == axis) {
-            let ends: BTreeMap<usize, usize> =
-                layout.shares.iter().map(|share| (share.window[at].end, share.file)).collect();
+            let mut ends = vec![None; layout.dimensions[axis].len + 1];
+            layout.shares.iter().for_each(|share| ends[share.window[at].end] = Some(share.file));
             for share in layout.shares.iter().filter(|share| (1..=steps.len()).contains(&share.window[at].start)) {
                 let start = share.window[at].start;
-                files.extend(ends.get(&start).map(|&before| (start - 1, [before, share.file])));
+                files[start - 1] = ends[start].map(|before| [before, share.file]);
             }
         }
         coord.labels.numbers()?.is_sorted().then_some(Self { layout, axis, coord, steps, files })
@@ -47,7 +46,7 @@ impl<'a> Seams<'a> {
     }
 
     fn inner(&self) -> impl Iterator<Item = usize> + Clone {
-        (0..self.steps.len()).filter(|step| !self.files.contains_key(step))
+        (0..self.steps.len()).filter(|step| self.files[*step].is_none())
     }
 
     /// Refuses neighbouring files whose times are not the same, yet lie too close to be two periods.
@@ -64,7 +63,8 @@ impl<'a> Seams<'a> {
                 self.steps[step] < usual / 4.0 && self.is_alone(step, usual) && !self.crosses_periods(step, usual)
             }),
         };
-        let Some((&step, files)) = self.files.iter().find(|(step, _)| is_doubled(**step)) else { return Ok(()) };
+        let mut seams = self.files.iter().enumerate().filter_map(|(step, files)| Some((step, (*files)?)));
+        let Some((step, files)) = seams.find(|(step, _)| is_doubled(*step)) else { return Ok(()) };
         let [before, after] = files.map(|file| self.layout.files[file]);
         Err(Error::invalid(format!(
             "{before} overlaps {after}: {} in one and {} in the other stand for the same period, or share part of it",
@@ -106,7 +106,7 @@ impl<'a> Seams<'a> {
             text::count(gaps.len(), "gap"),
             self.coord.label(first),
             self.coord.label(first + 1),
-            if self.files.contains_key(&first) { "before" } else { "in" },
+            if self.files[first].is_some() { "before" } else { "in" },
         ))
     }
 }

@@ -75,9 +75,15 @@ impl Fitted {
     pub fn new(mut source: Source, tiles: Vec<Tile>, warnings: Vec<String>) -> Self {
         let is_cut = |axis: &usize| tiles.iter().any(|tile| tile.window[*axis].len() != source.grid.shape[*axis]);
         source.along = (0..source.grid.dims.len()).filter(is_cut).collect();
+        Self::pack(source, tiles.into_iter(), warnings)
+    }
+
+    /// As `new`, for a `source` that also has the axes of its cut.
+    pub fn pack(mut source: Source, tiles: impl Iterator<Item = Tile>, warnings: Vec<String>) -> Self {
         (source.parts, source.orientations, source.ranges) = Default::default();
-        let (piece_bytes, mut orientations) = (tiles.iter().map(|tile| tile.file_bytes).collect(), HashMap::new());
-        for Tile { part, number, copies, orientation, window, .. } in tiles {
+        let (mut piece_bytes, mut orientations) = (Vec::new(), foldhash::HashMap::default());
+        for Tile { part, number, copies, orientation, window, file_bytes } in tiles {
+            piece_bytes.push(file_bytes);
             let part = number_of(&mut source.parts, part);
             let copies: Vec<_> =
                 copies.into_iter().map(|(part, number)| (number_of(&mut source.parts, part), number)).collect();
