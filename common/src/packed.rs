@@ -186,7 +186,7 @@ impl Packed {
             Node::Text(text) => text.len(),
             Node::File(_, bytes) => bytes.len(),
             Node::Set(Set::Numbers(members)) => size_of_val(&**members),
-            Node::Set(Set::Texts(members)) => texts(members),
+            Node::Set(Set::Texts(members)) => members.bytes(),
             Node::Array { values, coords, .. } => of_cells(values).saturating_add(coords.iter().map(labels).sum()),
             Node::Layout { coords, .. } => coords.iter().map(labels).sum(),
             Node::List(_) | Node::Record(_) => 0,

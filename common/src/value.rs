@@ -165,7 +165,7 @@ impl Value {
                 Self::List(items) => items.iter().map(Self::bytes).sum(),
                 Self::Array(array) => size_of_val(array.values()),
                 Self::Set(Set::Numbers(members)) => size_of_val(&**members),
-                Self::Set(Set::Texts(members)) => members.iter().map(|text| text.len() + size_of::<String>()).sum(),
+                Self::Set(Set::Texts(members)) => members.bytes() + members.iter().len() * size_of::<u32>(),
                 Self::Record(record) => record.0.iter().map(|(_, value)| value.bytes()).sum(),
             }
     }

@@ -61,7 +61,7 @@ pub fn members(args: Args) -> Result<Value> {
             let grid = Grid { dims: vec!["member".into()], shape: vec![numbers.len()], coords: Vec::new() };
             Array::new(grid, numbers.to_vec(), None).map(Value::Array)
         }
-        Set::Texts(texts) => Ok(Value::List(texts.iter().map(|text| Value::Text(text.as_str().into())).collect())),
+        Set::Texts(texts) => Ok(Value::List(texts.iter().map(|text| Value::Text(text.into())).collect())),
     }
 }
 
@@ -81,8 +81,10 @@ struct Keep {
 
 fn combine(args: Args, keep: Keep) -> Result<Value> {
     let set = match (as_set(args.get(0))?, as_set(args.get(1))?) {
-        (Set::Numbers(a), Set::Numbers(b)) => Set::Numbers(keep.merge(a, b, f64::total_cmp)),
-        (Set::Texts(a), Set::Texts(b)) => Set::Texts(keep.merge(a, b, String::cmp)),
+        (Set::Numbers(a), Set::Numbers(b)) => {
+            Set::Numbers(keep.merge(a.iter().copied(), b.iter().copied(), f64::total_cmp).collect())
+        }
+        (Set::Texts(a), Set::Texts(b)) => Set::Texts(Arc::new(keep.merge(a.iter(), b.iter(), Ord::cmp).collect())),
         (a, b) if a.is_empty() => if keep.only_b { b } else { a }.clone(),
         (a, b) if b.is_empty() => if keep.only_a { a } else { b }.clone(),
         _ => return Err(Error::invalid("a set of numbers cannot be combined with a set of texts")),
@@ -91,23 +93,25 @@ fn combine(args: Args, keep: Keep) -> Result<Value> {
 }
 
 impl Keep {
-    fn merge<T: Clone>(&self, mut a: &[T], mut b: &[T], order: impl Fn(&T, &T) -> Ordering) -> Arc<[T]> {
-        let mut kept = Vec::with_capacity(a.len() + if self.only_b { b.len() } else { 0 });
-        while let (Some(ours), Some(theirs)) = (a.first(), b.first()) {
-            let order = order(ours, theirs);
-            let (member, wanted) = match order {
-                Ordering::Less => (ours, self.only_a),
-                Ordering::Equal => (ours, self.both),
-                Ordering::Greater => (theirs, self.only_b),
+    fn merge<T, I: Iterator<Item = T>>(
+        self,
+        a: I,
+        b: I,
+        order: impl Fn(&T, &T) -> Ordering,
+    ) -> impl Iterator<Item = T> {
+        let (mut a, mut b) = (a.peekable(), b.peekable());
+        let step = move || {
+            let order = match (a.peek(), b.peek()) {
+                (Some(ours), Some(theirs)) => order(ours, theirs),
+                (Some(_), None) => Ordering::Less,
+                (None, _) => Ordering::Greater,
             };
-            if wanted {
-                kept.push(member.clone());
-            }
-            a = &a[usize::from(order.is_le())..];
-            b = &b[usize::from(order.is_ge())..];
-        }
-        kept.extend_from_slice(if self.only_a { a } else { &[] });
-        kept.extend_from_slice(if self.only_b { b } else { &[] });
-        kept.into()
+            Some(match order {
+                Ordering::Less => (a.next()?, self.only_a),
+                Ordering::Equal => (a.next().and(b.next())?, self.both),
+                Ordering::Greater => (b.next()?, self.only_b),
+            })
+        };
+        std::iter::from_fn(step).filter_map(|(member, is_kept)| is_kept.then_some(member))
     }
 }

@@ -167,7 +167,7 @@ fn join_sets(pieces: &[Value]) -> Result<Set> {
     for piece in pieces {
         match piece {
             Value::Set(Set::Numbers(members)) => numbers.extend_from_slice(members),
-            Value::Set(Set::Texts(members)) => texts.extend_from_slice(members),
+            Value::Set(Set::Texts(members)) => texts.extend(members.iter()),
             other => return Err(other.unexpected("a set, as the first piece is")),
         }
     }

@@ -104,7 +104,8 @@ impl<T> Shares<T> {
             let waiting = self.queue.iter().map(|(claimant, _)| claimant).enumerate();
             let waiting = waiting.filter(|(_, claimant)| claimant.is_small() == is_small);
             let eligible = waiting.filter_map(|(at, claimant)| Some((at, lane_for(claimant)?, claimant)));
-            let first = eligible.min_by_key(|(.., claimant)| (is_alone.then_some(claimant.since), self.lead(&claimant.user)));
+            let first =
+                eligible.min_by_key(|(.., claimant)| (is_alone.then_some(claimant.since), self.lead(&claimant.user)));
             first.map(|(at, lane, _)| (at, lane, is_small))
         })?;
         let (claimant, task) = self.queue.remove(at);

@@ -99,7 +99,10 @@ pub fn reduce_blocks(
         }));
     }
     let cells = grid::volume(&grid.shape).filter(|cells| *cells > 0);
-    if reader.blocks() == 1 && !passes.is_empty() && passes.iter().all(|pass| Some(pass.cells) == cells && pass.is_plain_total()) {
+    if reader.blocks() == 1
+        && !passes.is_empty()
+        && passes.iter().all(|pass| Some(pass.cells) == cells && pass.is_plain_total())
+    {
         let results = blocks::with_buffer(passes[0].cells, |values| {
             reader.read(0, values).and_then(|()| reader.finish())?;
             requests.iter().map(|request| request.finish_lone(values)).collect::<Result<_>>()

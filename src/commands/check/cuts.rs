@@ -50,7 +50,7 @@ impl Cutting {
     fn split_set(&self, set: &Set) -> Vec<Value> {
         let part = |edge: &[usize]| match set {
             Set::Numbers(members) => Set::Numbers(members[edge[0].saturating_sub(1)..edge[1]].into()),
-            Set::Texts(members) => Set::Texts(members[edge[0].saturating_sub(1)..edge[1]].into()),
+            Set::Texts(members) => Set::of_texts(members.iter().take(edge[1]).skip(edge[0].saturating_sub(1))),
         };
         self.edges(set.len(), 0).windows(2).map(part).map(Value::Set).collect()
     }

@@ -1,5 +1,7 @@
 //! A table's cells as a set. Most cells repeat, so only the distinct ones become texts.
 
+use std::borrow::Cow;
+
 use dunlin_common::calendar::Calendar;
 use dunlin_common::table::Cells;
 use dunlin_common::{Error, Labels, Result, Set};
@@ -31,7 +33,7 @@ impl Table {
         let seen = self.distinct(|block, seen| open.add_cells(block, seen))?;
         let numbers = seen.iter().flat_map(|seen| &seen.numbers).map(|&bits| f64::from_bits(bits));
         Ok(match cells {
-            Cells::Texts => of_texts(&seen, |text| String::from_utf8_lossy(text).into()),
+            Cells::Texts => of_texts(&seen, String::from_utf8_lossy),
             Cells::Times => Set::of_texts(numbers.map(|time| Calendar::ProlepticGregorian.format(time))),
             Cells::Numbers | Cells::Blank => Set::of_numbers(numbers),
         })
@@ -108,12 +110,13 @@ fn packed(bytes: &[u8]) -> Option<u128> {
 }
 
 /// An empty text is missing.
-fn of_texts(parts: &[Seen], text: impl Fn(&[u8]) -> String) -> Set {
+fn of_texts(parts: &[Seen], text: impl Fn(&[u8]) -> Cow<str>) -> Set {
     // Sorted as integers here, they are seldom out of order as texts.
     let mut short: Vec<u128> = parts.iter().flat_map(|seen| &seen.short).copied().collect();
     short.sort_unstable();
     short.dedup();
-    let short = short.into_iter().map(|packed| text(&packed.to_be_bytes()[..usize::from(packed as u8)]));
+    let short: Vec<[u8; 16]> = short.into_iter().map(u128::to_be_bytes).collect();
+    let short = short.iter().map(|[bytes @ .., len]| text(&bytes[..usize::from(*len)]));
     let long = parts.iter().flat_map(|seen| &seen.long).map(|bytes| text(bytes));
     Set::of_texts(short.chain(long).filter(|text| !text.is_empty()))
 }
@@ -130,7 +133,7 @@ mod tests {
         let mut parts = [Seen::default(), Seen::default()];
         texts.iter().enumerate().for_each(|(at, text)| parts[at % 2].insert(text.as_bytes()));
         parts.iter_mut().for_each(Seen::settle);
-        let found = of_texts(&parts, |bytes| String::from_utf8(bytes.into()).unwrap());
+        let found = of_texts(&parts, String::from_utf8_lossy);
         assert_eq!(found, Set::of_texts(texts.into_iter().filter(|text| !text.is_empty())));
     }
 }

@@ -95,7 +95,7 @@ impl Cells {
         match value {
             Value::Text(text) => Ok(Self::Texts(Grid::default(), vec![text.to_string()])),
             Value::Set(Set::Numbers(members)) => numbers(members.to_vec()),
-            Value::Set(Set::Texts(members)) => texts(members.to_vec()),
+            Value::Set(Set::Texts(members)) => texts(members.iter().map(String::from).collect()),
             Value::List(items) => {
                 let text = |item: &Value| if let Value::Text(text) = item { Some(text.to_string()) } else { None };
                 match items.iter().map(text).collect::<Option<Vec<_>>>() {

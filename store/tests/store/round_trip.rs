@@ -59,7 +59,7 @@ fn times_survive_even_units_too_coarse_for_them() {
 #[test]
 fn sets_survive() {
     let folder = tempfile::tempdir().unwrap();
-    for set in [Set::of_numbers([3.0, -1.0]), Set::of_texts(["b".into(), "ä".into()]), Set::of_numbers([])] {
+    for set in [Set::of_numbers([3.0, -1.0]), Set::of_texts(["b", "ä"]), Set::of_numbers([])] {
         let bytes = write("ids", &Value::Set(set.clone()), Format::NetCdf, &"".into()).unwrap();
         std::fs::write(folder.path().join("a.nc"), bytes).unwrap();
         assert_eq!(index_as(folder.path(), "a.nc", true).unwrap().read_set(0).unwrap(), set);

@@ -135,7 +135,10 @@ fn soak_a_thousand_sites() {
         let fan_in = (1..=1000).map(|site| values().filter(|message| message.from == site).count()).max().unwrap();
         let plans = log.iter().filter(|message| message.subject == Subject::Control && message.from == DESK);
         let plan_bytes: usize = plans.map(|message| message.bytes).sum();
-        println!("{} partial results, {depth} deep, at most {fan_in} to a site; {plan_bytes} bytes of plans", values().count());
+        println!(
+            "{} partial results, {depth} deep, at most {fan_in} to a site; {plan_bytes} bytes of plans",
+            values().count()
+        );
     });
 }
 

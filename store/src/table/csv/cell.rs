@@ -1,5 +1,7 @@
 //! One cell: its spaces and quotes, its text, and whether it is missing.
 
+use std::borrow::Cow;
+
 use encoding_rs::WINDOWS_1252;
 use serde::{Deserialize, Serialize};
 
@@ -125,20 +127,24 @@ pub fn trim(mut cell: &[u8]) -> &[u8] {
 
 /// The text of a cell as it is written in the file.
 pub fn text(written: &[u8], quote: u8) -> String {
+    borrowed_text(written, quote).into()
+}
+
+pub fn borrowed_text(written: &[u8], quote: u8) -> Cow<'_, str> {
     let cell = bare(written, quote);
     // An apostrophe keeps a spreadsheet from running what follows it.
     let cell = if let [b'\'', b'=' | b'+' | b'-' | b'@', ..] = cell { &cell[1..] } else { cell };
     let text = decode(cell);
     if cell.contains(&quote) && unquoted(trim(written), quote).is_some() {
         let quote = char::from(quote).to_string();
-        return text.replace(&quote.repeat(2), &quote);
+        return text.replace(&quote.repeat(2), &quote).into();
     }
     text
 }
 
 /// What is not UTF-8 is taken as Windows-1252, which keeps different texts apart.
-pub fn decode(bytes: &[u8]) -> String {
-    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0.into_owned(), String::from)
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }
 
 /// The start of a cell or a row, for a message.

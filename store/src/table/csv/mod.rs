@@ -16,6 +16,7 @@ mod split;
 mod tally;
 mod text;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -235,9 +236,9 @@ impl Csv {
     }
 
     /// Of a cell as it is written. Empty if it is missing.
-    pub(super) fn text(&self, written: &[u8]) -> String {
+    pub(super) fn text<'a>(&self, written: &'a [u8]) -> Cow<'a, str> {
         let quote = self.dialect.quote;
-        if self.missing.has_text(cell::bare(written, quote)) { String::new() } else { cell::text(written, quote) }
+        if self.missing.has_text(cell::bare(written, quote)) { "".into() } else { cell::borrowed_text(written, quote) }
     }
 }
 
@@ -305,7 +306,7 @@ impl Open<'_> {
                 let cell = row.cell(at as usize);
                 // Indexing found that whatever does not parse is missing, or in a row that is not kept.
                 match column {
-                    Labels::Texts(texts) => texts.push(self.csv.text(row.written_cell(at as usize))),
+                    Labels::Texts(texts) => texts.push(self.csv.text(row.written_cell(at as usize)).into()),
                     Labels::Numbers(numbers) if missing.has_spelling(cell) => numbers.push(f64::NAN),
                     Labels::Numbers(times) if cells == Cells::Times => {
                         let time = date::parse(cell).and_then(|date| date.seconds(spelling.order, *first_year));

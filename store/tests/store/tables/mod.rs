@@ -134,9 +134,9 @@ fn keys_come_in_the_kind_that_other_files_need() {
 fn sets_hold_the_distinct_cells() {
     let text = b"id,a,b,day\n007,1,2,2020-1-2\n7,2,NA,2020-01-02\n007,-0,3,\n";
     let set = |chosen| with_file(text, chosen, "set", |indexed| indexed.read_set(0));
-    assert_eq!(set("#id").unwrap(), Set::of_texts(["007", "7"].map(Into::into)));
+    assert_eq!(set("#id").unwrap(), Set::of_texts(["007", "7"]));
     assert_eq!(set("#a,b").unwrap(), Set::of_numbers([0.0, 1.0, 2.0, 3.0]));
-    assert_eq!(set("#day").unwrap(), Set::of_texts(["2020-01-02".into()]));
+    assert_eq!(set("#day").unwrap(), Set::of_texts(["2020-01-02"]));
     assert!(error_of(set("")).contains("not all of one kind"));
 }
 
