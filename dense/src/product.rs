@@ -6,9 +6,7 @@ use pulp::{Arch, Simd, WithSimd};
 
 use crate::{LANES_MAX, prefetch};
 
-/// A tile is this many vectors from each of this many lines: 24 of AVX-512's 32 registers.
-const LINES: usize = 6;
-const VECTORS: usize = 4;
+const VECTORS_MAX: usize = 4;
 
 /// Sets `out` to `(a - centre) b`, in which whatever is missing counts as 0.
 ///
@@ -34,13 +32,13 @@ struct Lines<'a> {
 }
 
 /// The lines of one row of tiles. Those past the matrix's end repeat its last.
-struct Band<'a> {
+struct Band<'a, const LINES: usize> {
     lines: [&'a [f64]; LINES],
     centres: [f64; LINES],
     /// How far the next band lies.
     step: usize,
     /// The last tile, filled up with missing values.
-    ends: [[f64; VECTORS * LANES_MAX]; LINES],
+    ends: [[f64; VECTORS_MAX * LANES_MAX]; LINES],
 }
 
 impl Lines<'_> {
@@ -54,11 +52,11 @@ impl Lines<'_> {
         along
     }
 
-    fn band(&self, first: usize, span: usize) -> Band<'_> {
+    fn band<const LINES: usize>(&self, first: usize, span: usize) -> Band<'_, LINES> {
         let indexes: [usize; LINES] = std::array::from_fn(|line| (first + line).min(self.values.nrows() - 1));
         let lines = indexes.map(|at| self.values.row(at).to_slice().expect("taken along the contiguous axis"));
         let ends = lines.map(|line| {
-            let mut end = [f64::NAN; VECTORS * LANES_MAX];
+            let mut end = [f64::NAN; VECTORS_MAX * LANES_MAX];
             end[..line.len() % span].copy_from_slice(&line[line.len() / span * span..]);
             end
         });
@@ -67,9 +65,14 @@ impl Lines<'_> {
     }
 }
 
-impl Band<'_> {
+impl<const LINES: usize> Band<'_, LINES> {
     #[inline(always)]
-    fn tile<S: Simd>(&self, simd: S, nth: usize, along: &[S::f64s; VECTORS]) -> [[S::f64s; VECTORS]; LINES] {
+    fn tile<S: Simd, const VECTORS: usize>(
+        &self,
+        simd: S,
+        nth: usize,
+        along: &[S::f64s; VECTORS],
+    ) -> [[S::f64s; VECTORS]; LINES] {
         let (zero, span) = (simd.splat_f64s(0.0), VECTORS * S::F64_LANES);
         let mut tile = [[zero; VECTORS]; LINES];
         for (line, vectors) in tile.iter_mut().enumerate() {
@@ -90,7 +93,7 @@ fn present(x: f64) -> f64 {
 }
 
 #[inline(always)]
-fn in_tiles<S: Simd>(values: &[f64]) -> &[[S::f64s; VECTORS]] {
+fn in_tiles<S: Simd, const VECTORS: usize>(values: &[f64]) -> &[[S::f64s; VECTORS]] {
     S::as_simd_f64s(values).0.as_chunks().0
 }
 
@@ -99,16 +102,24 @@ impl WithSimd for Product<'_, '_, '_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let span = VECTORS * S::F64_LANES;
-        let along = self.lines.centre_along(self.lines.values.ncols().next_multiple_of(span));
-        if self.along_inner { self.by_rows(simd, &along) } else { self.by_columns(simd, &along) }
+        // A tile is so many vectors from each of so many lines, and fills three quarters of the registers.
+        if S::REGISTER_COUNT >= 32 { self.tiled::<S, 6, VECTORS_MAX>(simd) } else { self.tiled::<S, 4, 3>(simd) }
     }
 }
 
 impl Product<'_, '_, '_> {
+    #[inline(always)]
+    fn tiled<S: Simd, const LINES: usize, const VECTORS: usize>(self, simd: S) {
+        let along = self.lines.centre_along(self.lines.values.ncols().next_multiple_of(VECTORS * S::F64_LANES));
+        match self.along_inner {
+            true => self.by_rows::<S, LINES, VECTORS>(simd, &along),
+            false => self.by_columns::<S, LINES, VECTORS>(simd, &along),
+        }
+    }
+
     /// Each line's dot product with each column of `b`.
     #[inline(always)]
-    fn by_rows<S: Simd>(mut self, simd: S, along: &[f64]) {
+    fn by_rows<S: Simd, const LINES: usize, const VECTORS: usize>(mut self, simd: S, along: &[f64]) {
         let (span, width) = (VECTORS * S::F64_LANES, self.b.ncols());
         let mut packed = vec![0.0; along.len() * width];
         for (rows, tile) in self.b.axis_chunks_iter(Axis(0), span).zip(packed.chunks_mut(span * width)) {
@@ -118,10 +129,10 @@ impl Product<'_, '_, '_> {
         }
         let mut sums = vec![[simd.splat_f64s(0.0); LINES]; width];
         for (number, mut out) in self.out.axis_chunks_iter_mut(Axis(0), LINES).enumerate() {
-            let band = self.lines.band(number * LINES, span);
+            let band = self.lines.band::<LINES>(number * LINES, span);
             sums.fill([simd.splat_f64s(0.0); LINES]);
-            for (nth, factors) in in_tiles::<S>(&packed).chunks_exact(width).enumerate() {
-                let tile = band.tile(simd, nth, &in_tiles::<S>(along)[nth]);
+            for (nth, factors) in in_tiles::<S, VECTORS>(&packed).chunks_exact(width).enumerate() {
+                let tile = band.tile(simd, nth, &in_tiles::<S, VECTORS>(along)[nth]);
                 for (sums, factors) in sums.iter_mut().zip(factors) {
                     let mut next = *sums;
                     for (at, &factor) in factors.iter().enumerate() {
@@ -140,17 +151,17 @@ impl Product<'_, '_, '_> {
 
     /// The sum of the lines, weighted by each column of `b`.
     #[inline(always)]
-    fn by_columns<S: Simd>(mut self, simd: S, along: &[f64]) {
+    fn by_columns<S: Simd, const LINES: usize, const VECTORS: usize>(mut self, simd: S, along: &[f64]) {
         let (span, width) = (VECTORS * S::F64_LANES, self.b.ncols());
         let mut packed = vec![0.0; along.len() * width];
         for (number, rows) in self.b.axis_chunks_iter(Axis(0), LINES).enumerate() {
-            let band = self.lines.band(number * LINES, span);
+            let band = self.lines.band::<LINES>(number * LINES, span);
             let padded =
                 |column: ArrayView1<f64>| std::array::from_fn(|at| column.get(at).map_or(0.0, |&x| present(x)));
             let factors: Vec<[f64; LINES]> = rows.columns().into_iter().map(padded).collect();
             let sums = S::as_mut_simd_f64s(&mut packed).0.as_chunks_mut::<VECTORS>().0;
             for (nth, sums) in sums.chunks_exact_mut(width).enumerate() {
-                let tile = band.tile(simd, nth, &in_tiles::<S>(along)[nth]);
+                let tile = band.tile(simd, nth, &in_tiles::<S, VECTORS>(along)[nth]);
                 for (sums, factors) in sums.iter_mut().zip(&factors) {
                     let mut next = *sums;
                     for line in 0..LINES {

@@ -3,40 +3,51 @@
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, s};
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::LANES_MAX;
-
-/// Rows wait until there are this many: a column of them fills half of AVX-512's registers.
+/// Rows wait until there are this many.
 const BLOCK_ROWS: usize = 128;
-/// Columns lie a little further apart than their length, or they would share a few sets of the cache.
-const STRIDE: usize = BLOCK_ROWS + LANES_MAX;
-/// Sums of squares in this range have neither overflowed nor lost digits to underflow.
-const SAFE_SQUARES: std::ops::Range<f64> = 1e-280..1e280;
+/// So many columns share each load of the pivots.
+const GROUP_COLUMNS: usize = 4;
+/// A column whose squares add up to this can multiply the others without overflow or underflow.
+const SAFE_SQUARES: std::ops::Range<f64> = 1e-60..1e60;
 /// A column counts as a combination of earlier ones if what is left of it is below this share of
 /// that combination's terms. Rounding leaves about 1e-15, and NIST's Filip problem 1e-9.
 const DEPENDENT_SHARE: f64 = 1e-12;
+
+/// Its other fields also keep columns from lying a round number apart, where they would share sets of the cache.
+#[derive(Clone)]
+#[repr(C, align(64))]
+struct Column {
+    cells: [f64; BLOCK_ROWS],
+    /// The multiple of the last pivot column that it has yet to gain.
+    change: f64,
+    /// With the next pivot column.
+    product: f64,
+}
+
+const ZEROS: Column = Column { cells: [0.0; BLOCK_ROWS], change: 0.0, product: 0.0 };
 
 /// An upper triangular R for which RᵀR = XᵀX. It never has more rows than X.
 pub struct Triangle {
     width: usize,
     /// In row-major order.
     factor: Vec<f64>,
-    /// The rows that wait, in column-major order.
-    block: Vec<f64>,
+    /// The rows that wait.
+    block: Vec<Column>,
     waiting: usize,
 }
 
 impl Triangle {
     /// For rows of at least one number.
     pub fn new(width: usize) -> Self {
-        Self { width, factor: Vec::new(), block: vec![0.0; width * STRIDE], waiting: 0 }
+        Self { width, factor: Vec::new(), block: vec![ZEROS; width], waiting: 0 }
     }
 
     /// Adds the row that is made of these two parts.
     #[inline]
     pub fn push(&mut self, head: f64, rest: &[f64]) {
-        let (columns, row) = (self.block.as_chunks_mut::<STRIDE>().0, self.waiting % BLOCK_ROWS);
-        columns[0][row] = head;
-        columns[1..].iter_mut().zip(rest).for_each(|(column, &x)| column[row] = x);
+        let row = self.waiting % BLOCK_ROWS;
+        self.block[0].cells[row] = head;
+        self.block[1..].iter_mut().zip(rest).for_each(|(column, &x)| column.cells[row] = x);
         self.waiting += 1;
         if self.waiting == BLOCK_ROWS {
             Arch::new().dispatch(self);
@@ -49,7 +60,7 @@ impl Triangle {
 
     pub fn finish(mut self) -> Array2<f64> {
         if self.waiting > 0 {
-            self.block.chunks_mut(STRIDE).for_each(|column| column[self.waiting..].fill(0.0));
+            self.block.iter_mut().for_each(|column| column.cells[self.waiting..].fill(0.0));
             Arch::new().dispatch(&mut self);
         }
         Array2::from_shape_vec((self.factor.len() / self.width, self.width), self.factor).expect("whole rows")
@@ -59,8 +70,47 @@ impl Triangle {
     fn promote(&mut self, step: usize) {
         self.waiting -= 1;
         self.factor.resize(self.factor.len() + step, 0.0);
-        let cells = self.block.chunks_mut(STRIDE).skip(step).map(|column| std::mem::take(&mut column[self.waiting]));
-        self.factor.extend(cells);
+        self.factor.extend(self.block[step..].iter_mut().map(|column| std::mem::take(&mut column.cells[self.waiting])));
+    }
+
+    /// Makes the changes that the last reflection left, and in the same pass takes the products for the next.
+    #[inline(always)]
+    fn sweep<S: Simd>(&mut self, simd: S, step: usize) {
+        let (earlier, rest) = self.block.split_at_mut(step);
+        let (last, (pivot, later)) = (earlier.last().unwrap_or(&ZEROS), rest.split_at_mut(1));
+        sweep_columns::<S, 1, 4>(simd, last, None, pivot);
+        let (groups, others) = later.as_chunks_mut::<GROUP_COLUMNS>();
+        for group in groups {
+            sweep_columns::<S, GROUP_COLUMNS, 1>(simd, last, Some(&pivot[0]), group);
+        }
+        for column in others.chunks_mut(1) {
+            sweep_columns::<S, 1, 4>(simd, last, Some(&pivot[0]), column);
+        }
+    }
+
+    /// Reflects the column `step` into the factor's diagonal, and notes what that does to the others.
+    #[inline(always)]
+    fn reflect<S: Simd>(&mut self, simd: S, step: usize) {
+        let head = self.factor[step * self.width + step];
+        let squares = head * head + self.block[step].product;
+        let (mut size, mut unit) = (squares.sqrt(), 1.0);
+        if !SAFE_SQUARES.contains(&squares) {
+            size = length(head, &self.block[step].cells);
+            if size < f64::MIN_POSITIVE {
+                return;
+            }
+            unit = size;
+            self.block[step].cells.iter_mut().for_each(|cell| *cell /= unit);
+            self.sweep(simd, step);
+        }
+        let image = -size.copysign(head);
+        let (scale, strength) = (unit / (head - image), (image - head) / image);
+        let row = &mut self.factor[step * self.width..][step..self.width];
+        row[0] = image;
+        for (head, column) in row[1..].iter_mut().zip(&mut self.block[step + 1..]) {
+            let gain = -strength * (*head + scale * column.product);
+            (*head, column.change) = (*head + gain, gain * scale);
+        }
     }
 }
 
@@ -71,55 +121,51 @@ impl WithSimd for &mut Triangle {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         for step in 0..self.width {
-            if self.waiting > 0 && self.factor.len() == step * self.width {
+            self.sweep(simd, step);
+            if self.factor.len() == step * self.width {
                 self.promote(step);
+                if self.waiting == 0 {
+                    break;
+                }
+                self.sweep(simd, step);
             }
-            if self.waiting == 0 {
-                break;
-            }
-            let row = &mut self.factor[step * self.width..][step..self.width];
-            reflect(simd, row, &mut self.block.as_chunks_mut().0[step..]);
+            self.reflect(simd, step);
         }
         self.waiting = 0;
     }
 }
 
-/// Reflects the first column into the first cell of `row`, and applies that to the others.
+/// For `N` columns, each with `SUMS` sums that take turns. Without a `pivot`, products are with themselves.
 #[inline(always)]
-fn reflect<S: Simd>(simd: S, row: &mut [f64], columns: &mut [[f64; STRIDE]]) {
-    let mut normal = [0.0; BLOCK_ROWS];
-    normal.copy_from_slice(&columns[0][..BLOCK_ROWS]);
-    let squares = row[0] * row[0] + dot(simd, &normal, &normal);
-    let length = if SAFE_SQUARES.contains(&squares) { squares.sqrt() } else { length(row[0], &columns[0]) };
-    if length < f64::MIN_POSITIVE {
-        return;
+fn sweep_columns<S: Simd, const N: usize, const SUMS: usize>(
+    simd: S,
+    last: &Column,
+    pivot: Option<&Column>,
+    columns: &mut [Column],
+) {
+    let (columns, zero) = (&mut columns[..N], simd.splat_f64s(0.0));
+    let (mut changes, mut sums) = ([zero; N], [[zero; SUMS]; N]);
+    for nth in 0..N {
+        changes[nth] = simd.splat_f64s(std::mem::take(&mut columns[nth].change));
     }
-    let image = -length.copysign(row[0]);
-    let (scale, strength) = (simd.splat_f64s((row[0] - image).recip()), (image - row[0]) / image);
-    for part in S::as_mut_simd_f64s(&mut normal).0 {
-        *part = simd.mul_f64s(*part, scale);
-    }
-    row[0] = image;
-    for (head, column) in row[1..].iter_mut().zip(&mut columns[1..]) {
-        let column = &mut column[..BLOCK_ROWS];
-        let change = -strength * (*head + dot(simd, &normal, column));
-        *head += change;
-        for (part, &normal) in S::as_mut_simd_f64s(column).0.iter_mut().zip(S::as_simd_f64s(&normal).0) {
-            *part = simd.mul_add_e_f64s(normal, simd.splat_f64s(change), *part);
+    for start in 0..BLOCK_ROWS / S::F64_LANES / SUMS {
+        for turn in 0..SUMS {
+            let at = start * SUMS + turn;
+            let (last, pivot) = (S::as_simd_f64s(&last.cells).0[at], pivot.map(|it| S::as_simd_f64s(&it.cells).0[at]));
+            for nth in 0..N {
+                let cells = &mut S::as_mut_simd_f64s(&mut columns[nth].cells).0[at];
+                *cells = simd.mul_add_e_f64s(last, changes[nth], *cells);
+                sums[nth][turn] = simd.mul_add_e_f64s(pivot.unwrap_or(*cells), *cells, sums[nth][turn]);
+            }
         }
     }
-}
-
-#[inline(always)]
-fn dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
-    let (a, b) = (S::as_simd_f64s(a).0, S::as_simd_f64s(b).0);
-    let mut sums = [simd.splat_f64s(0.0); 4];
-    for (a, b) in a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0) {
-        for at in 0..4 {
-            sums[at] = simd.mul_add_e_f64s(a[at], b[at], sums[at]);
+    for nth in 0..N {
+        let mut sum = sums[nth][0];
+        for &other in &sums[nth][1..] {
+            sum = simd.add_f64s(sum, other);
         }
+        columns[nth].product = simd.reduce_sum_f64s(sum);
     }
-    simd.reduce_sum_f64s(simd.add_f64s(simd.add_f64s(sums[0], sums[1]), simd.add_f64s(sums[2], sums[3])))
 }
 
 fn length<'a>(first: f64, rest: impl IntoIterator<Item = &'a f64>) -> f64 {
