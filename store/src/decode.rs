@@ -3,6 +3,8 @@
 use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
+const TILE_VALUES: usize = 1024;
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Scalar {
     I8,
@@ -125,16 +127,20 @@ fn convert<T: Element, const N: usize>(
     load: impl Fn([u8; N]) -> T + Copy,
 ) {
     let (low, high) = (encoding.low.map_or(T::LEAST, T::of), encoding.high.map_or(T::GREATEST, T::of));
-    // Adding -0 changes nothing, not even the sign of a zero.
-    let (scale, offset) = encoding.packing.unwrap_or((1.0, -0.0));
     let (usual, further) = encoding.missing.split_at(encoding.missing.len().min(2));
     let marked = !usual.is_empty();
     let [first, second] = [usual.first(), usual.last()].map(|mark| mark.copied().map_or(T::LEAST, T::of));
-    input.each(values, |bytes, value| {
-        let stored = load(bytes);
-        let missing = (marked & ((stored == first) | (stored == second))) | (stored < low) | (stored > high);
-        *value = if missing { f64::NAN } else { stored.widen() * scale + offset };
-    });
+    if encoding.packing.is_none() && encoding.low.or(encoding.high).is_none() && first == second {
+        input.each(values, |bytes, value| *value = load(bytes).unless(marked & (load(bytes) == first)));
+    } else {
+        // Adding -0 changes nothing, not even the sign of a zero.
+        let (scale, offset) = encoding.packing.unwrap_or((1.0, -0.0));
+        input.each(values, |bytes, value| {
+            let stored = load(bytes);
+            let missing = (marked & ((stored == first) | (stored == second))) | (stored < low) | (stored > high);
+            *value = stored.unless(missing) * scale + offset;
+        });
+    }
     for mark in further.iter().copied().map(T::of) {
         input.each(values, |bytes, value| *value = if load(bytes) == mark { f64::NAN } else { *value });
     }
@@ -158,12 +164,19 @@ impl Input<'_> {
                 let position = if self.big_endian { N - 1 - byte } else { byte };
                 *plane = &self.bytes[position * (self.bytes.len() / N)..][..len];
             }
-            for i in 0..len {
-                let mut element = [0; N];
-                for byte in 0..N {
-                    element[byte] = planes[byte][i];
+            // Bytes are put together in whole vectors only if nothing wider shares their loop.
+            let mut tile = [[0; N]; TILE_VALUES];
+            for (nth, values) in values.chunks_mut(TILE_VALUES).enumerate() {
+                let (tile, mut parts) = (&mut tile[..values.len()], planes);
+                for part in &mut parts {
+                    *part = &part[nth * TILE_VALUES..][..tile.len()];
                 }
-                visit(element, &mut values[i]);
+                for at in 0..tile.len() {
+                    for byte in 0..N {
+                        tile[at][byte] = parts[byte][at];
+                    }
+                }
+                tile.iter().zip(values).for_each(|(&element, value)| visit(element, value));
             }
             return;
         }
@@ -196,11 +209,12 @@ trait Element: Copy + PartialOrd {
     const LEAST: Self;
     const GREATEST: Self;
     fn of(number: Number) -> Self;
-    fn widen(self) -> f64;
+    /// As float64, or NaN.
+    fn unless(self, is_missing: bool) -> f64;
 }
 
 macro_rules! elements {
-    ($least:ident, $greatest:ident: $($type:ty),*) => {$(
+    ($least:ident, $greatest:ident, via $float:ty: $($type:ty),*) => {$(
         impl Element for $type {
             const LEAST: Self = Self::$least;
             const GREATEST: Self = Self::$greatest;
@@ -213,12 +227,15 @@ macro_rules! elements {
             }
 
             #[inline(always)]
-            fn widen(self) -> f64 {
-                self as f64
+            fn unless(self, is_missing: bool) -> f64 {
+                (if is_missing { <$float>::NAN } else { self as $float }).into()
             }
         }
     )*};
 }
 
-elements!(MIN, MAX: i8, u8, i16, u16, i32, u32, i64, u64);
-elements!(NEG_INFINITY, INFINITY: f32, f64);
+// Those that float32 holds exactly are masked in it, twice as many at once.
+elements!(MIN, MAX, via f32: i8, u8, i16, u16);
+elements!(MIN, MAX, via f64: i32, u32, i64, u64);
+elements!(NEG_INFINITY, INFINITY, via f32: f32);
+elements!(NEG_INFINITY, INFINITY, via f64: f64);
