@@ -37,14 +37,8 @@ pub fn examine(cell: &[u8]) -> Option<(f64, Shows)> {
     Some((number, shown(cell, point)))
 }
 
-/// The same for the commonest cells only.
 #[inline(always)]
-pub fn examine_short(cell: &[u8]) -> Option<(f64, Shows)> {
-    short(cell).map(|(number, point)| (number, shown(cell, point)))
-}
-
-#[inline(always)]
-fn shown(cell: &[u8], point: Option<usize>) -> Shows {
+pub fn shown(cell: &[u8], point: Option<usize>) -> Shows {
     match point {
         None => Shows::Nothing,
         Some(point) if may_group(cell, point) => Shows::PointOrThousands,
@@ -64,7 +58,7 @@ fn may_group(cell: &[u8], point: usize) -> bool {
 /// length could not be predicted. Those digits and their power of ten are exact in float64, so one
 /// division rounds correctly. Gives the point's position too.
 #[inline(always)]
-fn short(cell: &[u8]) -> Option<(f64, Option<usize>)> {
+pub fn short(cell: &[u8]) -> Option<(f64, Option<usize>)> {
     const POWERS: [f64; 8] = [1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1.0];
     const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
     let is_negative = *cell.first()? == b'-';

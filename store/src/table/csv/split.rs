@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 use wide::u8x16;
 
@@ -12,6 +13,12 @@ use super::cell;
 pub const COLUMNS_MAX: usize = 1 << 17;
 
 const LANES: usize = 64;
+/// Marks are listed for this much text at once. The loop over a row's is then the same from row to row.
+const WINDOW_BYTES: usize = 1024;
+/// So many are listed without asking whether there are any left, which could not be predicted.
+const MARKS_AT_ONCE: usize = 12;
+
+type Marks = [u16; WINDOW_BYTES + MARKS_AT_ONCE];
 
 /// A line end stands for a delimiter or a quote that the file does not have.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -33,8 +40,10 @@ pub struct Rows<'a> {
     dialect: Dialect,
     /// The delimiter, unless only the ends of rows are wanted.
     splits_at: u8,
-    /// A bit for each byte from `base` on that means something and has not been looked at.
-    mask: u64,
+    /// Where the window's delimiters, quotes and line ends are, counted from `base`.
+    marks: Marks,
+    /// Those that have not been looked at.
+    unseen: Range<usize>,
     base: usize,
     /// The current row, without its line end.
     pub line: Range<usize>,
@@ -53,8 +62,9 @@ impl<'a> Rows<'a> {
     }
 
     fn splitting(text: &'a [u8], dialect: Dialect, splits_at: u8) -> Self {
+        let (marks, cells) = ([0; _], Vec::new());
         let mut rows =
-            Self { text, dialect, splits_at, mask: 0, base: 0, line: 0..0, next_start: 0, cells: Vec::new() };
+            Self { text, dialect, splits_at, marks, unseen: 0..0, base: 0, line: 0..0, next_start: 0, cells };
         rows.load();
         rows
     }
@@ -102,30 +112,30 @@ impl<'a> Rows<'a> {
         self.line.start = start;
         while start <= text.len() {
             // Most marks are delimiters, and this loop keeps what they need in registers.
-            let (mut mask, base) = (self.mask, self.base);
-            while mask != 0 && splits_plainly {
-                let at = base + mask.trailing_zeros() as usize;
+            let (mut marks, base) = (&self.marks[self.unseen.clone()], self.base);
+            while splits_plainly && let [mark, rest @ ..] = marks {
+                let at = base + usize::from(*mark);
                 if text[at] != delimiter {
                     if text[at] == b'\n' && (1..COLUMNS_MAX).contains(&self.cells.len()) {
                         self.cells.push(&text[start..at]);
-                        (self.mask, self.line.end, self.next_start) = (mask & (mask - 1), at, at + 1);
+                        (self.unseen.start, self.line.end, self.next_start) =
+                            (self.unseen.end - rest.len(), at, at + 1);
                         return Ok(true);
                     }
                     // So too a cell in quotes that has no mark between them.
-                    let (rest, quote) = (mask & (mask - 1), self.dialect.quote);
-                    let close = base + rest.trailing_zeros() as usize;
-                    let is_pair =
-                        text[at] == quote && quote != b'\n' && at == start && rest != 0 && text[close] == quote;
+                    let [close, rest @ ..] = rest else { break };
+                    let (close, quote) = (base + usize::from(*close), self.dialect.quote);
+                    let is_pair = text[at] == quote && quote != b'\n' && at == start && text[close] == quote;
                     if !is_pair || text.get(close + 1) == Some(&quote) {
                         break;
                     }
-                    mask = rest & (rest - 1);
+                    marks = rest;
                     continue;
                 }
                 self.cells.push(&text[start..at]);
-                (start, mask) = (at + 1, mask & (mask - 1));
+                (start, marks) = (at + 1, rest);
             }
-            self.mask = mask;
+            self.unseen.start = self.unseen.end - marks.len();
             let at = self.next_mark();
             let byte = text.get(at).copied().unwrap_or(b'\n');
             let ends_row = byte == b'\n' || byte == b'\r';
@@ -178,31 +188,49 @@ impl<'a> Rows<'a> {
     /// The position of the next delimiter, quote or line end, or else the text's length.
     #[inline(always)]
     fn next_mark(&mut self) -> usize {
-        while self.mask == 0 {
-            if self.base + LANES >= self.text.len() {
+        loop {
+            if let Some(mark) = self.unseen.next() {
+                return self.base + usize::from(self.marks[mark]);
+            }
+            if self.base + WINDOW_BYTES >= self.text.len() {
                 return self.text.len();
             }
-            self.base += LANES;
+            self.base += WINDOW_BYTES;
             self.load();
         }
-        let at = self.base + self.mask.trailing_zeros() as usize;
-        self.mask &= self.mask - 1;
-        at
     }
 
     fn load(&mut self) {
-        let (rest, mut padded) = (&self.text[self.base..], [b'0'; LANES]);
-        let bytes = rest.first_chunk::<LANES>().unwrap_or_else(|| {
-            padded[..rest.len()].copy_from_slice(rest);
-            &padded
-        });
-        let marks = [self.splits_at, self.dialect.quote, b'\n', b'\r'].map(u8x16::splat);
-        self.mask = 0;
-        for (at, &sixteen) in bytes.as_chunks::<16>().0.iter().enumerate() {
-            let [a, b, c, d] = marks.map(|mark| mark.simd_eq(u8x16::from_array(sixteen)));
-            self.mask |= u64::from((a | b | c | d).to_bitmask()) << (16 * at);
-        }
+        let window = &self.text[self.base..self.text.len().min(self.base + WINDOW_BYTES)];
+        self.unseen = 0..list_marks(window, [self.splits_at, self.dialect.quote, b'\n', b'\r'], &mut self.marks);
     }
+}
+
+/// Gives their count.
+#[multiversion(targets("x86_64+avx2+bmi1+popcnt"))]
+fn list_marks(window: &[u8], wanted: [u8; 4], marks: &mut Marks) -> usize {
+    let ((whole, rest), mut padded) = (window.as_chunks::<LANES>(), [0; LANES]);
+    padded[..rest.len()].copy_from_slice(rest);
+    let (wanted, mut count) = (wanted.map(u8x16::splat), 0);
+    for nth in 0..window.len().div_ceil(LANES) {
+        let (bytes, valid) = whole.get(nth).map_or((&padded, (1 << rest.len()) - 1), |bytes| (bytes, u64::MAX));
+        let mut mask = 0;
+        for (at, &sixteen) in bytes.as_chunks::<16>().0.iter().enumerate() {
+            let [a, b, c, d] = wanted.map(|mark| mark.simd_eq(u8x16::from_array(sixteen)));
+            mask |= u64::from((a | b | c | d).to_bitmask()) << (16 * at);
+        }
+        mask &= valid;
+        let end = count + mask.count_ones() as usize;
+        while count < end {
+            for mark in &mut marks[count..count + MARKS_AT_ONCE] {
+                *mark = (nth * LANES) as u16 + mask.trailing_zeros() as u16;
+                mask &= mask.wrapping_sub(1);
+            }
+            count += MARKS_AT_ONCE;
+        }
+        count = end;
+    }
+    count
 }
 
 /// Where the last whole row ends, after its line end.
@@ -236,7 +264,7 @@ mod tests {
     fn splits_what_the_csv_crate_writes() {
         let (mut rng, dialect) = (fastrand::Rng::with_seed(1), Dialect { delimiter: b',', quote: b'"' });
         for _ in 0..300 {
-            let (height, width) = (rng.usize(1..20), rng.usize(1..6));
+            let (height, width) = (rng.usize(1..60), rng.usize(1..6));
             let mut text = || {
                 let inner: String = (0..rng.usize(..30))
                     .map(|_| rng.choice("ab, \"\r\né".chars().collect::<Vec<_>>()).unwrap())

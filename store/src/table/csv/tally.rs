@@ -96,11 +96,14 @@ impl Tally {
             let [whole, point, unsure] = [Sign::Number, Sign::Point, Sign::PointOrThousands].map(is_known);
             let (range, start) = (self.low..=self.high, at);
             while at < cells.len()
-                && let Some((number, shows)) = number::examine_short(cells[at])
+                && let Some((number, mark)) = number::short(cells[at])
                 && range.contains(&number)
-                && (shows == Shows::Point) & point
-                    | (shows == Shows::PointOrThousands) & unsure
-                    | (shows == Shows::Nothing) & whole & !matches!(cells[at], [b'0', _, ..])
+                && (point & unsure & mark.is_some()
+                    || match number::shown(cells[at], mark) {
+                        Shows::Nothing => whole && !matches!(cells[at], [b'0', _, ..]),
+                        Shows::Point => point,
+                        _ => unsure,
+                    })
             {
                 values[at] = number;
                 at += 1;
