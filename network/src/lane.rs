@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 /// Room for the facts about over 20,000 members.
 pub const GOSSIP_BYTES_MAX: usize = 16 << 20;
 const HEADER_BYTES: usize = 13;
-/// With its header, a whole number of yamux's 16 KiB frames.
-pub const CHUNK_BYTES: usize = (64 << 10) - HEADER_BYTES;
+/// With its header, one of yamux's frames.
+pub const CHUNK_BYTES: usize = crate::muxer::FRAME_BYTES - HEADER_BYTES;
 /// A buffer is at most this many times what has arrived. Doubling would copy much more.
 const GROWTH: usize = 8;
 

@@ -18,6 +18,7 @@ mod lane;
 mod ledger;
 mod link;
 mod membership;
+mod muxer;
 mod network;
 mod opening;
 mod parting;

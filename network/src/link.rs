@@ -25,6 +25,9 @@ const WARM_SECONDS: u64 = 60;
 /// How long after it was made or last held. Longer than a round.
 const HELD_SECONDS: u64 = 3;
 
+/// Larger messages have a stream of their own.
+const SMALL_BYTES_MAX: usize = 64 << 10;
+
 /// Answers a request. The future does all the work, so that the link can read on.
 pub type Answerer = Arc<dyn Fn(Kind, Vec<u8>) -> BoxFuture<'static, Vec<u8>> + Send + Sync>;
 
@@ -133,7 +136,7 @@ impl Link {
     }
 
     fn send(&self, kind: Kind, number: u64, body: Arc<Vec<u8>>) {
-        let lane = if body.len() <= lane::CHUNK_BYTES { &self.small } else { &self.large };
+        let lane = if body.len() <= SMALL_BYTES_MAX { &self.small } else { &self.large };
         // A lane that has ended closes the link, which is how callers hear of it.
         let _ = lane.send(Outgoing { kind, number, body });
     }
@@ -172,7 +175,7 @@ impl Link {
                 return;
             }
             let spend = |lease: u64| lease.checked_sub(1).filter(|_| !self.is_busy());
-            let just_ran_out = self.lease_seconds.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend) == Ok(1);
+            let just_ran_out = self.lease_seconds.try_update(Ordering::Relaxed, Ordering::Relaxed, spend) == Ok(1);
             if just_ran_out || second % PING_SECONDS == 0 {
                 self.send(if self.is_idle() { Kind::Idle } else { Kind::Ping }, 0, Arc::default());
             }

@@ -13,12 +13,13 @@ use libp2p::core::transport::timeout::TransportTimeout;
 use libp2p::core::transport::{Boxed, DialOpts, ListenerId, TransportError, TransportEvent};
 use libp2p::core::upgrade::Version;
 use libp2p::multiaddr::Protocol;
-use libp2p::{Multiaddr, PeerId, Transport, noise, relay, yamux};
+use libp2p::{Multiaddr, PeerId, Transport, noise, relay};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
+use crate::muxer::Yamux;
 use crate::port::{Accepted, RELAY_FIRST_BYTE};
 use crate::{Identity, address, identity};
 
@@ -63,12 +64,10 @@ where
 {
     let noise = noise::Config::new(&identity.keypair())
         .map_err(|error| Error::internal(format!("encryption cannot be set up: {error}")))?;
-    let mut yamux = yamux::Config::default();
-    yamux.set_max_num_streams(streams_max);
     let upgraded = raw
         .upgrade(Version::V1Lazy)
         .authenticate(noise)
-        .multiplex(yamux)
+        .multiplex(Yamux { streams_max })
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .map_err(|error| match error.left().and_then(|error| error.left()) {
             Some(of_socket) => io::Error::other(plain(&of_socket)),
