@@ -45,7 +45,7 @@ pub fn serve(home: &Home, until_stdin_closes: bool) -> Result<()> {
         let admin_token = Digest::of(home.token()?.as_bytes());
         let certificate = home.certificate(&config)?;
         let tls = certificate.server()?;
-        let pin = Some(certificate.fingerprint()?).filter(|_| config.tls.is_none() && config.url.starts_with("https:"));
+        let pin = (config.tls.is_none() && config.url.starts_with("https:")).then_some(certificate.fingerprint()?);
         let endpoint =
             Endpoint { name: config.name.clone(), url: config.url.clone(), certificate: pin.map(hex::encode) };
         let audit = Arc::new(AuditLog::new(&home.folder));

@@ -33,7 +33,7 @@ impl Certificate {
             let made = rcgen::generate_simple_self_signed([host.to_owned()])
                 .map_err(|error| Error::invalid(format!("no certificate can be made for {host:?}: {error}")))?;
             let folder = Folder::open(home)?;
-            folder.put(OWN_KEY, made.key_pair.serialize_pem().as_bytes())?;
+            folder.put(OWN_KEY, made.signing_key.serialize_pem().as_bytes())?;
             folder.put(OWN_CERTIFICATE, made.cert.pem().as_bytes())?;
         }
         make_private(&own.key)?;

@@ -85,9 +85,7 @@ impl Coordinator {
         if since.elapsed() >= seconds(self.limits.holder_wait_seconds) {
             return Err(error);
         }
-        entry.send_modify(|record| {
-            record.run.waiting = Some(error.to_string()).filter(|_| !record.run.state.has_ended())
-        });
+        entry.send_modify(|record| record.run.waiting = (!record.run.state.has_ended()).then(|| error.to_string()));
         if entry.borrow().is_starting {
             self.records.change(entry, |_| true)?;
             let record = entry.borrow().clone();

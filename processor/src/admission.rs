@@ -151,7 +151,7 @@ impl Admission {
         }
         let within = |so_far: u64| so_far.checked_add(bytes).filter(|total| *total <= self.export_bytes_max);
         self.exported_bytes
-            .fetch_update(Relaxed, Relaxed, within)
+            .try_update(Relaxed, Relaxed, within)
             .map(|_| bytes)
             .map_err(|_| over_export_cap(self.host.limits.export_bytes_max).at_site(&self.me.site_name))
     }

@@ -25,8 +25,7 @@ pub fn check(layout: &Layout<'_>, extent: Extent) -> Result<bool> {
     }
     // The layers that are covered least and most, along the first axis, show what is lacking.
     let mut layers: BTreeMap<usize, (u128, usize)> = BTreeMap::new();
-    for share in 0..count {
-        let range = &layout.shares[share].window[0];
+    for (share, range) in layout.shares.iter().map(|share| &share.window[0]).enumerate() {
         let (covered, _) = layers.entry(range.start).or_insert((0, share));
         *covered = covered.saturating_add(cells(share) / range.len().max(1) as u128);
     }

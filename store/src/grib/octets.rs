@@ -38,7 +38,7 @@ impl<'a> Octets<'a> {
     /// What `read` gives, unless every bit is set, which marks it as missing.
     pub fn given(self, at: usize, width: usize, read: fn(Self, usize, usize) -> Result<i64>) -> Result<Option<i64>> {
         let is_missing = self.bytes(at, width)?.iter().all(|&byte| byte == 0xff);
-        Ok(Some(read(self, at, width)?).filter(|_| !is_missing))
+        Ok((!is_missing).then_some(read(self, at, width)?))
     }
 
     /// A scale factor in one octet, and then a value in four.

@@ -51,8 +51,8 @@ fn an_institutions_certificate_is_checked_against_the_systems_roots() {
     let mut root = rcgen::CertificateParams::default();
     root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     root.distinguished_name.push(rcgen::DnType::CommonName, "A root");
-    let root = root.self_signed(&root_key).unwrap();
-    let issued = rcgen::CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &root, &root_key);
+    let (issuer, root) = (rcgen::Issuer::new(root.clone(), &root_key), root.self_signed(&root_key).unwrap());
+    let issued = rcgen::CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &issuer);
     let [roots, chain, key, wrong_key] =
         [root.pem(), issued.unwrap().pem(), key.serialize_pem(), root_key.serialize_pem()].map(|pem| {
             let file = tempfile::NamedTempFile::new().unwrap();

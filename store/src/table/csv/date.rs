@@ -96,7 +96,7 @@ pub fn parse(cell: &[u8]) -> Option<Written> {
         let (mark, second) = (text.marks(), text.part()?);
         let (next_mark, third) = if text.0.is_empty() { (mark, None) } else { (text.marks(), Some(text.part()?)) };
         let mark =
-            if let [mark @ (b'-' | b'/' | b'.')] = mark { Some(*mark).filter(|_| next_mark == [*mark]) } else { None };
+            if let [mark @ (b'-' | b'/' | b'.')] = mark { (next_mark == [*mark]).then_some(*mark) } else { None };
         match (first, second, third, mark) {
             (Number(year, 4), Number(month, 1..=2), Some(Number(day, 1..=2)), Some(_))
             | (Number(year, 4), Month(month), Some(Number(day, 1..=2)), _) => ([year, month, day], None, 4),
