@@ -149,8 +149,7 @@ fn sweep_columns<S: Simd, const N: usize, const SUMS: usize>(
         changes[nth] = simd.splat_f64s(std::mem::take(&mut columns[nth].change));
     }
     for start in 0..BLOCK_ROWS / S::F64_LANES / SUMS {
-        for turn in 0..SUMS {
-            let at = start * SUMS + turn;
+        for (turn, at) in (start * SUMS..(start + 1) * SUMS).enumerate() {
             let (last, pivot) = (S::as_simd_f64s(&last.cells).0[at], pivot.map(|it| S::as_simd_f64s(&it.cells).0[at]));
             for nth in 0..N {
                 let cells = &mut S::as_mut_simd_f64s(&mut columns[nth].cells).0[at];
