@@ -114,7 +114,7 @@ impl Network {
     }
 
     pub(crate) fn serving(&self) -> Result<&Serving> {
-        self.serving.get().ok_or_else(|| Error::internal("this server is not serving yet"))
+        self.serving.get().ok_or_else(|| Error::unreachable("this server is not serving yet"))
     }
 
     pub(crate) fn record(&self, id: ServerId) -> Result<Record> {

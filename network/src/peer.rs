@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use dunlin_common::{Error, Result, ServerId};
 use futures::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -99,8 +100,9 @@ impl Peer {
         if let Some(link) = self.open_link() {
             return Ok(link);
         }
-        let asked = Instant::now();
-        within(DIAL_TIMEOUT, self.await_link(asked)).await.inspect_err(|error| {
+        // A role may call while the server starts, which says nothing about the member.
+        let (runtime, asked) = (&self.network.serving()?.runtime, Instant::now());
+        within(DIAL_TIMEOUT, self.await_link(runtime, asked)).await.inspect_err(|error| {
             // Without waking anyone: the dial that is still under way may yet serve later callers.
             self.contact.send_if_modified(|contact| {
                 if contact.failure.is_none() {
@@ -112,7 +114,7 @@ impl Peer {
     }
 
     /// Shares any dial that is under way, but believes the failure only of one begun since `asked`.
-    async fn await_link(self: &Arc<Self>, asked: Instant) -> Result<Arc<Link>> {
+    async fn await_link(self: &Arc<Self>, runtime: &Handle, asked: Instant) -> Result<Arc<Link>> {
         let mut changes = self.contact.subscribe();
         loop {
             let mut outcome = None;
@@ -128,7 +130,7 @@ impl Peer {
             }
             if must_dial {
                 // In its own task, as others rely on it when this caller has gone.
-                self.network.serving()?.runtime.spawn(self.clone().dial());
+                runtime.spawn(self.clone().dial());
             }
             let _ = changes.changed().await;
         }

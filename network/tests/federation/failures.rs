@@ -143,3 +143,13 @@ async fn neither_a_slow_link_nor_a_slow_handler_is_taken_for_death_and_waiting_i
     assert!(reply.unwrap() == request);
     assert_eq!(b.probe.begun.load(Ordering::Relaxed), 1);
 }
+
+#[tokio::test]
+async fn a_call_made_while_the_server_starts_does_not_keep_it_from_dialling() {
+    let [a, b] = group(["a", "b"]).await;
+    let (id, home, _down) = (b.id, a.kill(), b.kill());
+    let network = home.open(format!("http://{}", home.address())).unwrap();
+    assert_eq!(network.call(id, vec![ECHO]).await.unwrap_err().kind(), Kind::Unreachable);
+    let error = home.serve(network).network.call(id, vec![ECHO]).await.unwrap_err();
+    assert_eq!(error.message(), "it does not answer (connection refused)");
+}

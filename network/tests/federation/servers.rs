@@ -135,6 +135,10 @@ impl Home {
     /// Runs on the test's runtime, and so by the test's clock.
     pub fn start_here(self, url: String) -> Server {
         let network = self.open(url).unwrap();
+        self.serve(network)
+    }
+
+    pub fn serve(self, network: Arc<Network>) -> Server {
         let (gate, begun, ended) = (Semaphore::new(0), 0.into(), 0.into());
         let probe = Arc::new(Probe { network: network.clone(), gate, begun, ended });
         let others = network.serve(self.listen(), probe.clone()).unwrap();

@@ -140,7 +140,11 @@ fn kill_at_random(count: usize, run_time: Duration) -> [Duration; 2] {
         bystander.ok(&["run", "count", &name]);
         worst[1] = worst[1].max(unrelated.elapsed());
         finish(&scene.user, command, effort);
-        worst[0] = worst[0].max(began.elapsed().saturating_sub(2 * usual));
+        let late = began.elapsed().saturating_sub(2 * usual);
+        if late > worst[0] {
+            println!("round {round}, a {kind} without {victims:?}, was {late:.2?} late");
+            worst[0] = late;
+        }
         victims.iter().for_each(|&victim| scene.servers[victim].serve());
         scene.await_contact();
     }
@@ -153,7 +157,7 @@ fn runs_outlive_their_coordinators_leads_and_holders() {
 }
 
 #[test]
-#[ignore = "takes a quarter of an hour"]
+#[ignore = "takes minutes"]
 fn soak_two_hundred_kills() {
     let [late, unrelated] = kill_at_random(200, Duration::from_millis(1200));
     println!(
