@@ -168,7 +168,9 @@ def main() -> None:
         # Each case has the folder to itself, as together they would fill a disk.
         scratch = root / "case"
         cases = [many(scratch, form, files) for files in args.files for form in args.formats]
-        cases += [planning(scratch, form, pieces) for pieces in args.pieces for form in args.formats if form != "NETCDF4"]
+        cases += [
+            planning(scratch, form, pieces) for pieces in args.pieces for form in args.formats if form != "NETCDF4"
+        ]
         large_forms = [form for form in args.formats if form != "NETCDF3_CLASSIC"]
         for case in cases + [large(scratch, form, size) for size in args.gigabytes for form in large_forms]:
             scratch.mkdir()

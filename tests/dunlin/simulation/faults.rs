@@ -13,8 +13,8 @@ use super::network::Message;
 use super::world::{DESK, World, for_seeds};
 use crate::fixtures::{self, assert_close, reference};
 
-/// A loop that maps its own result, a tree that commutes, one that does not, a fold whose order
-/// matters, a pairing and a distributed output.
+/// A loop that maps its own result, a tree that commutes, one that does not, folds before and
+/// after it whose order matters, a pairing and a distributed output.
 const MEDLEY: &str = "workflow medley(data: distributed) {
     total = 0
     round = 0
@@ -30,6 +30,7 @@ const MEDLEY: &str = "workflow medley(data: distributed) {
     return (
         total: total,
         n: foldr n = total * 0, p in data { 2 * n + count(p) },
+        early: foldl n = 0, p in data { 2 * n + count(p) },
         spread: std.std(departures, \"lon\").std,
         top: std.max(raised, \"lat\").max,
     )
@@ -76,9 +77,11 @@ impl Scene {
         let departures = cube.values().iter().zip(means.iter().cycle()).map(|(value, mean)| value - mean);
         let departures = Array::new(cube.grid().clone(), departures.collect(), None).unwrap();
         let sum: f64 = cube.values().iter().sum();
+        let step = |n: f64, piece: &Array| 2.0 * n + piece.values().len() as f64;
         let wanted = [
             ("total", vec![(1..=10).map(|nth| sum + f64::from(nth * 8 * 36)).sum()]),
-            ("n", vec![self.pieces.iter().rev().fold(0.0, |n, piece| 2.0 * n + piece.values().len() as f64)]),
+            ("n", vec![self.pieces.iter().rev().fold(0.0, step)]),
+            ("early", vec![self.pieces.iter().fold(0.0, step)]),
             ("spread", reference("std", &departures, &["lon"])),
             ("top", reference("max", cube, &["lat"]).iter().map(|top| top + 80.0).collect()),
         ];

@@ -58,12 +58,19 @@ type Presence = (u64, Option<Arc<dyn Handler>>);
 
 pub struct Network {
     pub members: Vec<Member>,
+    pub numbers: std::collections::BTreeMap<ServerId, usize>,
     pub lives: Vec<watch::Sender<Presence>>,
     pub conditions: Mutex<Conditions>,
     pub began: Instant,
 }
 
 impl Network {
+    /// Stores tell every other of their parts, which for so many would take hours to simulate. So they
+    /// take one another to be down, and do no chores.
+    pub fn is_vast(&self) -> bool {
+        self.members.len() > 500
+    }
+
     fn chance(&self, odds: impl Fn(&Conditions) -> f64) -> bool {
         let mut conditions = self.conditions.lock();
         conditions.rng.f64() < odds(&conditions)
@@ -155,8 +162,9 @@ impl Transport for Life {
     }
 
     fn member(&self, id: ServerId) -> Option<Member> {
-        let server = self.network.members.iter().position(|member| member.id == id)?;
-        Some(Member { stamp: self.network.lives[server].borrow().0, ..self.network.members[server].clone() })
+        let server = *self.network.numbers.get(&id)?;
+        let alive = self.server == super::world::DESK || !self.network.is_vast();
+        Some(Member { stamp: self.network.lives[server].borrow().0, alive, ..self.network.members[server].clone() })
     }
 
     fn sign(&self, claim: Digest) -> Signature {
@@ -170,7 +178,7 @@ impl Transport for Life {
     fn call(&self, to: ServerId, request: Vec<u8>) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async move {
             let (network, from) = (self.network.clone(), self.server);
-            let to = network.members.iter().position(|member| member.id == to).unwrap();
+            let to = network.numbers[&to];
             if !self.is_over() {
                 if network.chance(|now| now.repetition) {
                     let (again, pause) =

@@ -103,6 +103,7 @@ impl World {
         };
         let network = Network {
             members: (0..servers).map(member).collect(),
+            numbers: (0..servers).map(|server| (identity(server).id(), server)).collect(),
             lives: (0..servers).map(|_| watch::Sender::new((0, None))).collect(),
             conditions: Mutex::new(conditions),
             began: Instant::now(),
@@ -171,7 +172,9 @@ impl World {
         })
         .unwrap();
         self.network.lives[server].send_modify(|life| life.1 = Some(Arc::new(handler)));
-        roles.start_chores();
+        if !self.network.is_vast() {
+            roles.start_chores();
+        }
         self.servers[server] = Some((roles, memory));
     }
 
