@@ -26,12 +26,18 @@ pub struct Run {
     /// Its requests to other processors that are under way.
     pub asking: AtomicUsize,
     gates: Mutex<BTreeMap<Stage, Weak<tokio::sync::Mutex<()>>>>,
-    /// The keys of the outputs that were stored so far; none once the attempt has stopped.
-    stored: Mutex<Option<Vec<String>>>,
+    /// The outputs that were stored so far; none once the attempt has stopped.
+    stored: Mutex<Option<Vec<Stored>>>,
     steps: AtomicU64,
     bytes_between_sites: AtomicU64,
     stopped: AtomicBool,
     on_stop: Notify,
+}
+
+struct Stored {
+    key: String,
+    /// What an earlier attempt left there. That one may have completed, unknown to this server since a restart.
+    replaced: Option<Vec<u8>>,
 }
 
 impl std::ops::Deref for Run {
@@ -86,16 +92,21 @@ impl Run {
         })
     }
 
-    /// Stores part of an output, to be removed again if the attempt fails.
+    /// Stores part of an output, to be undone if the attempt fails.
     pub fn store(&self, key: String, record: &impl serde::Serialize) -> Result<()> {
         self.check()?;
+        let replaced = self.host.shelf.get(&key)?;
         self.host.shelf.save(&key, record)?;
         if let Some(stored) = &mut *self.stored.lock() {
-            stored.push(key);
+            stored.push(Stored { key, replaced });
             return Ok(());
         }
-        self.host.shelf.discard(&key)?;
+        self.undo(Stored { key, replaced })?;
         Err(Error::cancelled())
+    }
+
+    fn undo(&self, Stored { key, replaced }: Stored) -> Result<()> {
+        replaced.map_or_else(|| self.host.shelf.discard(&key), |bytes| self.host.shelf.put(&key, &bytes))
     }
 
     pub fn count(&self, tally: Tally) {
@@ -123,8 +134,8 @@ impl Run {
         self.on_stop.notify_waiters();
         self.salvage.offer(self.take_checkpoint());
         let stored = self.stored.lock().take().filter(|_| !keeps_outputs);
-        for key in stored.unwrap_or_default() {
-            if let Err(error) = self.host.shelf.discard(&key) {
+        for stored in stored.into_iter().flatten().rev() {
+            if let Err(error) = self.undo(stored) {
                 tracing::warn!(run = %self.plan.run, "cannot remove an unfinished output: {error}");
             }
         }

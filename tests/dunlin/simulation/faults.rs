@@ -151,6 +151,14 @@ fn storms_never_give_a_wrong_value_or_a_hang() {
     );
 }
 
+/// In these storms a lead completes and restarts, then stores its outputs again in an attempt that is stopped.
+#[test]
+fn a_failed_repeat_leaves_the_outputs_of_the_attempt_that_completed() {
+    for seed in [2046, 5040] {
+        assert!(for_seeds(1, async |_| storm(Rng::with_seed(seed)).await.0)[0]);
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let trace = async |rng| storm(rng).await.1.iter().map(|m| (m.at, m.from, m.to, m.subject)).collect::<Vec<_>>();
